@@ -187,6 +187,8 @@ struct Model {
   Graph graph;
   std::string name;
   Metadata metadata;
+  // The files that it was made from, its own first. Saving it under another name spares them.
+  std::vector<std::string> sources;
 };
 
 }  // namespace lowbit

@@ -4,12 +4,16 @@
 
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/indexing.h"
+#include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/structured_kernels.h"
 #include "lowbit/kernels/work_type.h"
 
 namespace lowbit {
 namespace {
+
+// Far more than any network needs, and few enough that a loop with no end is found out in seconds.
+constexpr int64_t kMaxTrips = 1'000'000;
 
 struct FlowCall {
   const Op& op;
@@ -108,6 +112,15 @@ Tensor LoopControl(const Body& body, size_t index, ElementType type, int64_t val
                               Ints(declared.rank(), 1), {value});
 }
 
+// Whether it is plain that the body never turns the condition off.
+bool KeepsGoing(const Graph& body) {
+  ValueId going = body.input(body.results()[0], 0);
+  while (body.Match<Identity>(going) != nullptr) going = body.input(body.producer(going), 0);
+  const Tensor* constant = body.constant(going);
+  if (constant != nullptr) return constant->size() == 1 && constant->Integer(0) != 0;
+  return going == body.output(body.parameters()[1]);
+}
+
 absl::StatusOr<Tensors> RunLoop(const FlowCall& call) {
   const Body& body = call.op.As<Loop>()->body;
   const Tensor limit = call.inputs.empty() ? Tensor() : call.inputs[0];
@@ -118,7 +131,12 @@ absl::StatusOr<Tensors> RunLoop(const FlowCall& call) {
   LOWBIT_ASSIGN_OR_RETURN(int64_t going, condition ? OnlyElement(condition, "condition") : 1);
   const size_t first_carried = std::min<size_t>(2, call.inputs.size());
   Iterations iterations(body, call.inputs.subspan(first_carried, OwnParameterCount(body) - 2), 1);
+  const bool too_long = trips > kMaxTrips && (!condition || KeepsGoing(*body.graph));
   for (int64_t trip = 0; trip < trips && (going != 0 || !condition); ++trip) {
+    if (too_long || trip == kMaxTrips) {
+      return Unsupported("it takes more than the limit of ", kMaxTrips, " trips");
+    }
+    LOWBIT_RETURN_IF_ERROR(Tell(call.evaluator.progress()));
     Tensors inputs = {LoopControl(body, 0, ElementType::kI64, trip),
                       LoopControl(body, 1, ElementType::kBool, going)};
     inputs.insert(inputs.end(), iterations.carried().begin(), iterations.carried().end());

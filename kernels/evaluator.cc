@@ -36,7 +36,8 @@ class Execution {
         uses_left_(graph.value_capacity()) {}
 
   // The results may be lazy.
-  absl::StatusOr<Tensors> Run(absl::Span<const Tensor> inputs) {
+  absl::StatusOr<Tensors> Run(absl::Span<const Tensor> inputs,
+                              const ProgressCallback& progress = {}) {
     if (inputs.size() != graph_.parameters().size()) {
       return Invalid("the graph has ", graph_.parameters().size(), " inputs, but ", inputs.size(),
                      " were given");
@@ -44,7 +45,10 @@ class Execution {
     for (size_t i = 0; i < inputs.size(); ++i) {
       LOWBIT_RETURN_IF_ERROR(Bind(graph_.parameters()[i], inputs[i]));
     }
+    double done = 0;
     for (const NodeId node : graph_.Order()) {
+      LOWBIT_RETURN_IF_ERROR(
+          Tell(progress, {Progress::Activity::kRunning, done++ / graph_.node_count()}));
       if (graph_.Match<Result>(node)) continue;
       if (const absl::Status status = Step(node); !status.ok()) {
         return Within(absl::StrCat(graph_.Label(node), " (", graph_.op(node).name(), ")"), status);
@@ -161,16 +165,19 @@ absl::StatusOr<Tensors> Dispatch(const Kernel* kernel, const KernelCall& call) {
 
 }  // namespace
 
-Evaluator::Evaluator(KernelRegistry kernels, int threads, const Loops* loops)
+Evaluator::Evaluator(KernelRegistry kernels, int threads, const Loops* loops,
+                     ProgressCallback progress)
     : kernels_(std::move(kernels)),
       loops_(loops ? loops : SupportedLoops()),
-      pool_(std::make_unique<ThreadPool>(threads)) {}
+      pool_(std::make_unique<ThreadPool>(threads)),
+      progress_(std::move(progress)) {}
 
 Evaluator::~Evaluator() = default;
 
 int Evaluator::threads() const { return pool_->threads(); }
 
 absl::StatusOr<Tensors> Evaluator::Defer(const Op& op, absl::Span<const Tensor> inputs) const {
+  LOWBIT_RETURN_IF_ERROR(Tell(progress_));
   while (!inputs.empty() && !inputs.back()) inputs.remove_suffix(1);
   absl::InlinedVector<TensorType, 5> types(inputs.size());
   Operands operands;
@@ -225,7 +232,10 @@ absl::StatusOr<NamedTensors> Evaluator::RunNamed(const Graph& graph, const Named
                      "; the inputs are: ", absl::StrJoin(names, ", "));
     }
   }
-  LOWBIT_ASSIGN_OR_RETURN(Tensors results, Run(graph, ordered, options));
+  // Bodies and decompositions never run by name, so the share is that of the whole run.
+  LOWBIT_ASSIGN_OR_RETURN(Tensors results,
+                          Execution(*this, graph, options).Run(ordered, progress_));
+  LOWBIT_RETURN_IF_ERROR(MaterializeAll(*this, results));
   NamedTensors named;
   for (size_t i = 0; i < results.size(); ++i) {
     named[graph.name(graph.results()[i])] = std::move(results[i]);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "lowbit/ir/graph.h"
+#include "lowbit/ir/progress.h"
 #include "lowbit/kernels/kernel_registry.h"
 
 namespace lowbit {
@@ -27,13 +28,15 @@ struct RunOptions {
 class Evaluator {
  public:
   // 0 threads means one per core. They start when first needed. Null `loops` means those of the
-  // best instruction set that this processor has.
+  // best instruction set that this processor has. `progress` hears of all the work that uses this
+  // evaluator, and can cancel it between two ops.
   explicit Evaluator(KernelRegistry kernels = KernelRegistry::Standard(), int threads = 0,
-                     const Loops* loops = nullptr);
+                     const Loops* loops = nullptr, ProgressCallback progress = {});
   ~Evaluator();
 
   int threads() const;
   const Loops& loops() const { return *loops_; }
+  const ProgressCallback& progress() const { return progress_; }
 
   // Computes one op. The results are in memory. Unimplemented if it has no kernel.
   absl::StatusOr<Tensors> Apply(const Op& op, absl::Span<const Tensor> inputs) const;
@@ -62,6 +65,7 @@ class Evaluator {
   KernelRegistry kernels_;
   const Loops* loops_;
   std::unique_ptr<ThreadPool> pool_;
+  ProgressCallback progress_;
 };
 
 }  // namespace lowbit

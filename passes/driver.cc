@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/kernels/evaluator.h"
 
 namespace lowbit {
 namespace {
@@ -14,6 +15,8 @@ constexpr uint8_t kStale = 2;  // An operand changed, so more may be known of th
 // No sound set of rules comes near these.
 constexpr int64_t kPatchesPerNode = 256;
 constexpr int kMaxSweeps = 32;
+
+constexpr int kVisitsPerProgress = 64;
 
 bool IsFullyKnown(const TensorType& type) {
   const bool may_be_shape = type.rank() <= 1 && !IsFloat(type.element);
@@ -78,7 +81,10 @@ absl::Status Driver::Sweep() {
   worklist_.assign(order_.rbegin(), order_.rend());
   flags_.resize(graph_.node_capacity());
   for (const NodeId node : worklist_) flags_[Index(node)] |= kQueued;
-  while (!worklist_.empty()) {
+  for (int64_t visits = 0; !worklist_.empty(); ++visits) {
+    if (visits % kVisitsPerProgress == 0) {
+      LOWBIT_RETURN_IF_ERROR(Tell(context_.evaluator.progress(), {Progress::Activity::kRewriting}));
+    }
     const NodeId node = worklist_.back();
     worklist_.pop_back();
     const uint8_t flags = std::exchange(flags_[Index(node)], 0);
@@ -168,7 +174,11 @@ void Driver::LogRefusals(absl::Span<const Rewrite* const> quiet) {
       const PassLog::Refusal& earlier = log_.refusals[cause->second];
       absl::StrAppend(&why.reason, "; ", earlier.rewrite, " declined at ", earlier.node, ": ",
                       earlier.why.reason);
-      why.hint = earlier.why.hint;
+      // That hint speaks of the other node.
+      if (!earlier.why.hint.empty()) {
+        why.hint = absl::StrCat(why.hint, why.hint.empty() ? "" : "; or ", "at ", earlier.node,
+                                ", ", earlier.why.hint);
+      }
     }
     // Only first causes are quoted, so that reasons stay short in a long chain of float layers.
     if (!why.cause) logged.try_emplace(refusal.node, log_.refusals.size());

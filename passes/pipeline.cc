@@ -200,8 +200,9 @@ absl::Status CheckKeptLayers(const Report& report, const PassOptions& options) {
 
 }  // namespace
 
-Pipeline::Pipeline(Registry registry, int threads)
-    : registry_(std::move(registry)), evaluator_(registry_.kernels, threads) {}
+Pipeline::Pipeline(Registry registry, int threads, ProgressCallback progress)
+    : registry_(std::move(registry)),
+      evaluator_(registry_.kernels, threads, nullptr, std::move(progress)) {}
 
 absl::StatusOr<Report> Pipeline::Lower(Graph& graph, const PassOptions& options) const {
   Job job{.top = graph, .options = options, .evaluator = evaluator_};

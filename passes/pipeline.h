@@ -13,8 +13,9 @@ namespace lowbit {
 // Holds the registry and the threads. Several threads may use one, each on its own graph.
 class Pipeline {
  public:
-  // 0 threads means one per core.
-  explicit Pipeline(Registry registry = Registry::Standard(), int threads = 0);
+  // 0 threads means one per core. `progress` hears of all the work, and can cancel it.
+  explicit Pipeline(Registry registry = Registry::Standard(), int threads = 0,
+                    ProgressCallback progress = {});
 
   const Registry& registry() const { return registry_; }
   const Evaluator& evaluator() const { return evaluator_; }

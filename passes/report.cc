@@ -1,28 +1,89 @@
 #include "lowbit/passes/report.h"
 
 #include <cmath>
+#include <deque>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/opaque.h"
+#include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/passes/analysis/accumulator.h"
 #include "lowbit/passes/analysis/codes.h"
 #include "lowbit/passes/analysis/intervals.h"
 #include "lowbit/passes/analysis/layers.h"
 #include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/unknown_ops.h"
 
 namespace lowbit {
 namespace {
 
-void ForEachLayer(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit) {
+void ForEachNode(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit) {
   for (const NodeId node : graph.Order()) {
-    if (IsContraction(graph.op(node))) {
-      visit(graph, node);
-    } else {
-      for (const Body& body : graph.op(node).bodies()) ForEachLayer(*body.graph, visit);
+    visit(graph, node);
+    for (const Body& body : graph.op(node).bodies()) ForEachNode(*body.graph, visit);
+  }
+}
+
+// Tells the user's layers from the products that rewrites add, which they name "LAYER/ROLE".
+class LayerNames {
+ public:
+  LayerNames(const Graph& lowered, const PassLog& log) {
+    ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+      if (IsContraction(graph.op(node))) products_.insert(graph.Label(node));
+    });
+    for (const PassLog::Applied& applied : log.applied) {
+      if (applied.rewrite == "split-contraction") split_.insert(applied.node);
+      if (applied.rewrite == "multiply-to-depthwise") scaled_.insert(applied.node);
     }
   }
+
+  // Whether it corrects a layer's sums for a zero point, or only carries a scale.
+  bool IsHelper(absl::string_view name) const {
+    if (absl::ConsumeSuffix(&name, "/depthwise")) return scaled_.contains(name);
+    for (const char* role : {"/input_sum", "/weight_sum", "/term_count"}) {
+      if (absl::ConsumeSuffix(&name, role)) return products_.contains(name);
+    }
+    return false;
+  }
+
+  // The layer that was split into this product and others, else its own name.
+  std::string Whole(std::string name) const {
+    for (size_t cut = name.rfind("/part");
+         cut != std::string::npos && split_.contains(name.substr(0, cut));
+         cut = name.rfind("/part")) {
+      name.resize(cut);
+    }
+    return name;
+  }
+
+ private:
+  absl::flat_hash_set<std::string> products_;
+  absl::flat_hash_set<absl::string_view> split_;
+  absl::flat_hash_set<absl::string_view> scaled_;
+};
+
+// For each product in the order of ForEachNode, the position of its layer in the report, or -1.
+std::vector<int> PlaceProducts(const Graph& lowered, const LayerNames& names) {
+  std::vector<int> places;
+  absl::flat_hash_map<std::string, int> wholes;
+  int count = 0;
+  ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+    if (!IsContraction(graph.op(node))) return;
+    const std::string name = graph.Label(node);
+    const std::string whole = names.Whole(name);
+    if (names.IsHelper(name)) {
+      places.push_back(-1);
+      return;
+    }
+    places.push_back(whole == name ? count : wholes.try_emplace(whole, count).first->second);
+    count = std::max(count, places.back() + 1);
+  });
+  return places;
 }
 
 LayerReport Describe(const Graph& graph, NodeId node, const Target& target) {
@@ -58,8 +119,9 @@ std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, c
   const std::optional<Interval> range = layer.integer ? ranges.Sums(node) : std::nullopt;
   if (!range || !std::isfinite(range->high - range->low)) return std::nullopt;
   AccumulatorReport sums = {*range, SignedBitsFor(*range), HoldsExactly(layer.accumulator, *range)};
-  if (layer.input == ElementType::kU8 && layer.weights == ElementType::kI8) {
-    const LayerOperands operands = OperandsOfLayer(graph, node);
+  const LayerOperands operands = OperandsOfLayer(graph, node);
+  if (graph.element(operands.a) == ElementType::kU8 &&
+      graph.element(operands.b) == ElementType::kI8) {
     Factor data = ranges.Stored(operands.a);
     if (operands.a_zero != kNoValue) data.zero = ranges.Stored(operands.a_zero).weights;
     sums.pairs_can_saturate = PairsCanSaturate(graph.op(node), data, ranges.Stored(operands.b));
@@ -67,21 +129,86 @@ std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, c
   return sums;
 }
 
-// Fills in the layers from `next` on, in the order of ForEachLayer.
-void AddSums(const Graph& graph, const Ranges& ranges, std::vector<LayerReport>& layers,
-             size_t& next) {
+// Appends the sums of each product, in the order of ForEachNode.
+void CollectSums(const Graph& graph, const Ranges& ranges, const std::vector<int>& places,
+                 const Report& report, std::vector<std::optional<AccumulatorReport>>& sums) {
   for (const NodeId node : graph.Order()) {
-    if (IsContraction(graph.op(node)) && next < layers.size()) {
-      layers[next].sums = DescribeSums(graph, node, ranges, layers[next]);
-      ++next;
+    if (IsContraction(graph.op(node))) {
+      const int place = places[sums.size()];
+      const bool listed = place >= 0 && place < std::ssize(report.layers);
+      sums.push_back(listed ? DescribeSums(graph, node, ranges, report.layers[place])
+                            : std::nullopt);
     }
     for (const Body& body : graph.op(node).bodies()) {
-      AddSums(*body.graph, ranges.OfBody(node, body), layers, next);
+      CollectSums(*body.graph, ranges.OfBody(node, body), places, report, sums);
     }
   }
 }
 
+// What holds for the accumulators of two parts of a layer.
+std::optional<AccumulatorReport> Join(const std::optional<AccumulatorReport>& a,
+                                      const std::optional<AccumulatorReport>& b) {
+  if (!a || !b) return std::nullopt;
+  return AccumulatorReport{Hull(a->range, b->range), std::max(a->bits, b->bits), a->fits && b->fits,
+                           std::max(a->pairs_can_saturate, b->pairs_can_saturate)};
+}
+
+absl::string_view RewriteFor(const Op& layer) {
+  const auto* convolution = layer.As<Convolution>();
+  if (convolution == nullptr) return "lower-matmul";
+  if (convolution->transposed) return "lower-deconvolution";
+  return convolution->groups == 1 ? "lower-convolution" : "lower-group-convolution";
+}
+
+// The refusals that float layers stand by. Layers that share a name take theirs in turn.
+class Refusals {
+ public:
+  explicit Refusals(const PassLog& log) {
+    for (const PassLog::Refusal& refusal : log.refusals) {
+      if (absl::StartsWith(refusal.rewrite, "lower-")) by_node_[refusal.node].push_back(&refusal);
+    }
+  }
+
+  bool Has(absl::string_view node) const { return by_node_.contains(node); }
+
+  void Explain(const Op& op, LayerReport& layer) {
+    const auto found = by_node_.find(layer.name);
+    if (found == by_node_.end()) {
+      layer.why.reason = "no rewrite was tried on it";
+      layer.why.hint =
+          absl::StrCat("see that neither --skip nor the target turns ", RewriteFor(op), " off");
+      return;
+    }
+    std::deque<const PassLog::Refusal*>& queue = found->second;
+    layer.rewrite = queue.front()->rewrite;
+    layer.why = queue.front()->why;
+    if (queue.size() > 1) queue.pop_front();
+  }
+
+ private:
+  absl::flat_hash_map<absl::string_view, std::deque<const PassLog::Refusal*>> by_node_;
+};
+
+// Whether the target has an integer kernel for a recurrent cell, and codes reach it.
+bool TakesCodes(const Graph& graph, NodeId cell, const Target& target, const Refusals& refusals) {
+  const auto from_codes = [&](ValueId value) {
+    constexpr int kReach = 4;  // Convert, Subtract, Multiply, and a change of layout.
+    for (int step = 0; step <= kReach && value != kNoValue; ++step) {
+      if (IsInteger(graph.element(value)) || graph.Match<FakeQuantize>(value)) return true;
+      value = graph.input(graph.producer(value), 0);
+    }
+    return false;
+  };
+  return !target.port(graph.op(cell).name(), 0).types.empty() && !refusals.Has(graph.Label(cell)) &&
+         absl::c_all_of(graph.inputs(cell).first(3), from_codes);
+}
+
 }  // namespace
+
+bool Report::all_products_integer() const {
+  return float_layers() == 0 && float_cells.empty() &&
+         absl::c_none_of(unknown_ops, [](const UnknownOp& op) { return op.may_hold_float_layer; });
+}
 
 int Report::integer_layers() const {
   return static_cast<int>(
@@ -91,27 +218,44 @@ int Report::integer_layers() const {
 Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
   Report report = {.target = target.name, .log = std::move(log)};
   report.integer_only = AuditIntegers(lowered, target, report.log);
-  absl::flat_hash_map<absl::string_view, const PassLog::Refusal*> refusals;
-  for (const PassLog::Refusal& refusal : report.log.refusals) {
-    if (absl::StartsWith(refusal.rewrite, "lower-")) refusals[refusal.node] = &refusal;
-  }
-  ForEachLayer(lowered, [&](const Graph& graph, NodeId node) {
-    LayerReport& layer = report.layers.emplace_back(Describe(graph, node, target));
-    if (layer.integer) return;
-    if (const auto found = refusals.find(layer.name); found != refusals.end()) {
-      layer.rewrite = found->second->rewrite;
-      layer.why = found->second->why;
-    } else {
-      layer.why.reason = "no rewrite was tried on it";
-      layer.why.hint = "check which rewrites are skipped";
+  const LayerNames names(lowered, report.log);
+  const std::vector<int> places = PlaceProducts(lowered, names);
+  auto next_place = places.begin();
+  Refusals refusals(report.log);
+  ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+    if (const auto* op = graph.Match<Opaque>(node)) {
+      report.unknown_ops.push_back(
+          {graph.Label(node), absl::StrCat(op->domain, op->domain.empty() ? "" : ".", op->type),
+           MayHoldFloatLayer(graph, node)});
+    }
+    if (graph.Match<Recurrent>(node) != nullptr && !TakesCodes(graph, node, target, refusals)) {
+      report.float_cells.push_back(graph.Label(node));
+    }
+    const int place = IsContraction(graph.op(node)) ? *next_place++ : -1;
+    if (place < 0) return;
+    LayerReport layer = Describe(graph, node, target);
+    if (!layer.integer) refusals.Explain(graph.op(node), layer);
+    layer.name = names.Whole(std::move(layer.name));
+    if (place == std::ssize(report.layers)) {
+      report.layers.push_back(std::move(layer));
+    } else if (report.layers[place].integer && !layer.integer) {
+      report.layers[place] = std::move(layer);
     }
   });
   return report;
 }
 
 void AddAccumulators(const Graph& lowered, const Evaluator& evaluator, Report& report) {
-  size_t next = 0;
-  AddSums(lowered, Ranges(lowered, evaluator), report.layers, next);
+  const std::vector<int> places = PlaceProducts(lowered, LayerNames(lowered, report.log));
+  std::vector<std::optional<AccumulatorReport>> sums;
+  CollectSums(lowered, Ranges(lowered, evaluator), places, report, sums);
+  int filled = 0;
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (places[i] < 0 || places[i] >= std::ssize(report.layers)) continue;
+    std::optional<AccumulatorReport>& layer = report.layers[places[i]].sums;
+    layer = places[i] < filled ? Join(layer, sums[i]) : sums[i];
+    filled = std::max(filled, places[i] + 1);
+  }
 }
 
 }  // namespace lowbit

@@ -34,14 +34,27 @@ struct LayerReport {
   std::optional<AccumulatorReport> sums;
 };
 
+// A node that lowbit only carries.
+struct UnknownOp {
+  std::string name;
+  std::string op;  // With its domain, as in "com.microsoft.MatMulNBits".
+  // Unless it is known to hold no product, or to take and give no reals.
+  bool may_hold_float_layer = false;
+};
+
 struct Report {
   std::string target;
-  std::vector<LayerReport> layers;  // In the order of the graph, those in bodies too.
+  // In the order of the graph, those in bodies too. A layer that became several nodes is one.
+  std::vector<LayerReport> layers;
+  std::vector<UnknownOp> unknown_ops;
+  std::vector<std::string> float_cells;  // The LSTMs and GRUs whose products are in float.
   PassLog log;
   std::optional<IntegerAudit> integer_only;
 
   int integer_layers() const;
   int float_layers() const { return static_cast<int>(layers.size()) - integer_layers(); }
+  // Whether it is certain that no product is in float.
+  bool all_products_integer() const;
 };
 
 // Reads no weights.

@@ -16,6 +16,8 @@
 namespace lowbit {
 namespace {
 
+namespace fs = std::filesystem;
+
 struct FormatName {
   Format format;
   absl::string_view extension;
@@ -93,7 +95,7 @@ absl::StatusOr<Model> Decode(Format format, const SharedBytes& file, const std::
     case Format::kOnnx:
       return DecodeOnnx(file, path, options);
     case Format::kOpenVino:
-      return DecodeOpenVino(file.bytes, MapFile(WeightsPathOf(path)), path, options);
+      return DecodeOpenVino(file.bytes, options.read_file(WeightsPathOf(path)), path, options);
     case Format::kText:
       return DecodeText(file.bytes, path, options);
     default:
@@ -120,10 +122,80 @@ absl::Status CheckIsInput(const Graph& graph, const std::string& name) {
                  inputs.empty() ? "none" : absl::StrJoin(inputs, ", "));
 }
 
+// Says so if `path` is missing because a run was killed while it replaced a pair of files.
+absl::Status ExplainAbsence(const std::string& path, absl::Status status) {
+  const std::string old = absl::StrCat(RealPath(path), kOldFileSuffix);
+  if (std::error_code ignored; !absl::IsNotFound(status) || !fs::exists(old, ignored))
+    return status;
+  return absl::NotFoundError(absl::StrCat(
+      path, ": a run was killed while it replaced this model; to get the old one back, take ",
+      kOldFileSuffix, " off the name of its weights file, if that has it, and then off ", old));
+}
+
+absl::StatusOr<Model> ReadAndDecode(const std::string& path, const LoadOptions& options) {
+  const absl::StatusOr<SharedBytes> file = options.read_file(path);
+  if (!file.ok()) return ExplainAbsence(path, file.status());
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
+  absl::StatusOr<Model> model = Decode(format, *file, path, options);
+  // Only now, so that a guess can never refuse a good file.
+  if (!model.ok()) LOWBIT_RETURN_IF_ERROR(Within(path, CheckLooksLike(format, file->bytes)));
+  return model;
+}
+
+// Where a model is saved. A link to a model is followed, so that the weights there change with the
+// graph. A link into a store of blobs is not: no reader opens those by their own names.
+std::string DestinationOf(const std::string& path, Format format) {
+  if (std::error_code ignored; !fs::is_symlink(path, ignored)) return path;
+  const std::string target = RealPath(path);
+  const absl::StatusOr<Format> there = FormatOf(target);
+  return there.ok() && *there == format ? target : path;
+}
+
+// Whether saving at `destination` replaces the model that was read, and all of it.
+bool IsInPlace(const Model& model, const std::string& destination, Format format) {
+  if (model.sources.empty()) return false;
+  const std::string& own = model.sources.front();
+  if (FormatOf(own).value_or(Format::kDot) != format || !IsSameFile(own, destination)) return false;
+  if (format != Format::kOpenVino) return true;
+  std::error_code ignored;
+  const std::string weights = WeightsPathOf(own);
+  return !fs::exists(weights, ignored) || IsSameFile(weights, WeightsPathOf(destination));
+}
+
+// Where a reader that opens `path` looks for the file `weights`.
+std::string WeightsSeenFrom(const std::string& path, Format format, const std::string& weights) {
+  if (format == Format::kOpenVino) return WeightsPathOf(path);
+  return fs::path(path).replace_filename(fs::path(weights).filename());
+}
+
+absl::Status CheckLinkFindsWeights(const std::string& path, Format format,
+                                   const std::string& weights) {
+  const std::string seen = WeightsSeenFrom(path, format, weights);
+  std::error_code ignored;
+  if (seen == weights || !fs::exists(fs::symlink_status(seen, ignored)) ||
+      IsSameFile(seen, weights)) {
+    return absl::OkStatus();
+  }
+  return Invalid(path, " is a symbolic link, so its weights go to ", weights, "; but readers of ",
+                 "the link would take them from ", seen,
+                 ". Move that away, or choose another name");
+}
+
+// Lets the model be opened through the link `path` too. Returns what the user should know.
+std::optional<std::string> LinkWeights(const std::string& path, Format format,
+                                       const std::string& weights) {
+  const fs::path seen = WeightsSeenFrom(path, format, weights);
+  std::error_code error;
+  if (fs::exists(seen, error)) return std::nullopt;
+  const fs::path folder = fs::path(RealPath(seen)).parent_path();
+  fs::create_symlink(fs::path(weights).lexically_relative(folder), seen, error);
+  return absl::StrCat(error ? "cannot link " : "linked ", seen.string(), " to ", weights);
+}
+
 }  // namespace
 
 absl::StatusOr<Format> FormatOf(const std::string& path) {
-  const std::string extension = std::filesystem::path(path).extension().string();
+  const std::string extension = fs::path(path).extension().string();
   for (const FormatName& name : kFormats) {
     if (absl::EqualsIgnoreCase(extension, name.extension)) return name.format;
   }
@@ -133,15 +205,26 @@ absl::StatusOr<Format> FormatOf(const std::string& path) {
 }
 
 absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options) {
-  LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, MapFile(path));
-  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
-  if (options.bytes_read != nullptr) *options.bytes_read += std::ssize(file.bytes);
-  absl::StatusOr<Model> model = Decode(format, file, path, options);
-  if (!model.ok()) {
-    // Only now, so that a guess can never refuse a good file.
-    LOWBIT_RETURN_IF_ERROR(Within(path, CheckLooksLike(format, file.bytes)));
-    return model;
+  std::map<std::string, FileVersion> versions;
+  std::vector<std::string> sources;
+  LoadOptions recording = options;
+  recording.read_file = [&](const std::string& name) {
+    const FileVersion version = FileVersion::Of(name);
+    absl::StatusOr<SharedBytes> file = options.read_file(name);
+    if (file.ok() && versions.emplace(name, version).second) {
+      std::error_code ignored;
+      sources.push_back(fs::absolute(name, ignored));
+      if (options.bytes_read != nullptr) *options.bytes_read += std::ssize(file->bytes);
+    }
+    return file;
+  };
+  absl::StatusOr<Model> model = ReadAndDecode(path, recording);
+  // A writer may have come between the graph and its weights.
+  for (const auto& [name, version] : versions) {
+    if (FileVersion::Of(name) != version) return ChangedWhileRead(name);
   }
+  if (!model.ok()) return model;
+  model->sources = std::move(sources);
   for (const auto& [name, extents] : options.input_shapes) {
     LOWBIT_RETURN_IF_ERROR(Within(path, CheckIsInput(model->graph, name)));
   }
@@ -151,12 +234,37 @@ absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options) 
   return model;
 }
 
+absl::Status CheckCanSave(const Model& model, const std::string& path,
+                          std::vector<std::string> other_inputs) {
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
+  const std::string destination = DestinationOf(path, format);
+  std::vector<std::string> spared = std::move(other_inputs);
+  if (!IsInPlace(model, destination, format)) {
+    spared.insert(spared.end(), model.sources.begin(), model.sources.end());
+  }
+  LOWBIT_RETURN_IF_ERROR(CheckSpares(path, spared));
+  // ONNX weights take a name that is free.
+  if (format != Format::kOpenVino) return absl::OkStatus();
+  const std::string weights = WeightsPathOf(destination);
+  LOWBIT_RETURN_IF_ERROR(Within(path, CheckSpares(weights, spared)));
+  return CheckLinkFindsWeights(path, format, weights);
+}
+
 absl::StatusOr<SaveSummary> Save(const Model& model, const std::string& path,
                                  const SaveOptions& options) {
+  LOWBIT_RETURN_IF_ERROR(CheckCanSave(model, path));
   LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
-  LOWBIT_ASSIGN_OR_RETURN(EncodedModel encoded, Encode(format, model, path, options));
-  LOWBIT_RETURN_IF_ERROR(WriteFiles(encoded.files, options.threads));
+  LOWBIT_ASSIGN_OR_RETURN(EncodedModel encoded,
+                          Encode(format, model, DestinationOf(path, format), options));
+  const bool is_pair = encoded.files.size() > 1;
+  const std::string& weights = encoded.files.front().path;
+  if (is_pair) LOWBIT_RETURN_IF_ERROR(CheckLinkFindsWeights(path, format, weights));
+  const std::string origin = model.sources.empty() ? "" : model.sources.front();
+  LOWBIT_RETURN_IF_ERROR(WriteFiles(encoded.files, {options.threads, options.progress, origin}));
   SaveSummary summary = {.notes = std::move(encoded.notes)};
+  if (auto note = is_pair ? LinkWeights(path, format, weights) : std::nullopt) {
+    summary.notes.push_back(*std::move(note));
+  }
   for (const FileContents& file : encoded.files) summary.bytes += file.byte_size();
   return summary;
 }

@@ -25,12 +25,15 @@ struct LoadOptions {
   const OpRegistry* ops = nullptr;
   // If set, gains the size of each file that is read.
   int64_t* bytes_read = nullptr;
+  // With MapFile the weights are not copied, but nothing may overwrite a file while they live.
+  FileReader read_file = [](const std::string& path) { return ReadFile(path); };
 };
 
 struct SaveOptions {
   int threads = 0;  // One per core.
   // Whether ONNX weights go to a file of their own. Above 2 GB they always do.
   bool external_data = false;
+  ProgressCallback progress;
 };
 
 // A model as the files that will hold it, the main one last.
@@ -44,10 +47,15 @@ struct SaveSummary {
   std::vector<std::string> notes;
 };
 
-// Errors name the file, the node and the cause. Weights stay views of the mapped file.
+// Errors name the file, the node and the cause.
 absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {});
 
-// A failure leaves an old file at `path` whole.
+// Fails if saving at `path` would replace a file that the model was made from, unless `path` is the
+// model's own, or one of `other_inputs`, or would leave a symbolic link beside other weights.
+absl::Status CheckCanSave(const Model& model, const std::string& path,
+                          std::vector<std::string> other_inputs = {});
+
+// Does that check. A failure leaves the old files whole. docs/formats.md has the details.
 absl::StatusOr<SaveSummary> Save(const Model& model, const std::string& path,
                                  const SaveOptions& options = {});
 

@@ -167,7 +167,7 @@ absl::StatusOr<Tensor> DecodeNpy(const SharedBytes& file) {
 }
 
 absl::StatusOr<Tensor> LoadNpy(const std::string& path) {
-  LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, MapFile(path));
+  LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(path));
   absl::StatusOr<Tensor> tensor = DecodeNpy(file);
   LOWBIT_RETURN_IF_ERROR(Within(path, tensor.status()));
   return tensor;
@@ -183,10 +183,10 @@ absl::StatusOr<Tensor> InNumpyType(const Tensor& tensor) {
                               tensor.extents(), tensor.ToIntegers());
 }
 
-absl::Status SaveNpy(const Tensor& tensor, const std::string& path) {
+absl::Status SaveNpy(const Tensor& tensor, const std::string& path, const WriteOptions& options) {
   const absl::StatusOr<Tensor> stored = InNumpyType(tensor);
   LOWBIT_RETURN_IF_ERROR(Within(path, stored.status()));
-  return WriteFiles({{.path = path, .pieces = {EncodeHeader(*stored), *stored}}});
+  return WriteFiles({{.path = path, .pieces = {EncodeHeader(*stored), *stored}}}, options);
 }
 
 }  // namespace lowbit

@@ -14,6 +14,7 @@ absl::StatusOr<Tensor> LoadNpy(const std::string& path);
 absl::StatusOr<Tensor> InNumpyType(const Tensor& tensor);
 
 // Saves InNumpyType(tensor).
-absl::Status SaveNpy(const Tensor& tensor, const std::string& path);
+absl::Status SaveNpy(const Tensor& tensor, const std::string& path,
+                     const WriteOptions& options = {});
 
 }  // namespace lowbit

@@ -9,6 +9,7 @@
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/rescale.h"
+#include "lowbit/passes/unknown_ops.h"
 
 namespace lowbit {
 namespace {
@@ -35,7 +36,7 @@ std::vector<std::string> LayersAbove(const Graph& graph, NodeId node) {
 
 bool ReadsFloats(const Graph& graph, NodeId node, const std::vector<bool>& below_codes) {
   return absl::c_any_of(graph.inputs(node), [&](ValueId input) {
-    return input != kNoValue && IsFloat(graph.element(input)) &&
+    return input != kNoValue && MayBeReal(graph.element(input)) &&
            below_codes[Index(graph.producer(input))];
   });
 }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/wording.h"
 
@@ -44,7 +45,7 @@ for (const header of document.querySelectorAll("th")) header.onclick = () => {
 )js";
 
 std::string Escape(absl::string_view text) {
-  return absl::StrReplaceAll(text,
+  return absl::StrReplaceAll(Printable(text, "\n"),
                              {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
 }
 
@@ -156,6 +157,16 @@ std::string LayerSection(const Report& report, const std::vector<TensorCheck>& c
                       rows);
 }
 
+std::string UnknownOpSection(const Report& report) {
+  std::vector<Row> rows;
+  for (const UnknownOp& node : report.unknown_ops) {
+    rows.push_back({{node.name, "text"},
+                    {node.op},
+                    node.may_hold_float_layer ? Cell{"yes", "warn"} : Cell{"no"}});
+  }
+  return TableSection("Unknown ops", {"Node", "Op", "May hold a float layer"}, rows);
+}
+
 std::string AuditSections(const std::optional<IntegerAudit>& audit) {
   if (!audit) return "";
   std::vector<Row> floats;
@@ -199,8 +210,9 @@ std::string HtmlReport(const Lowering& lowering) {
       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>",
       title, "</title>\n<style>", kStyle, "</style></head><body>\n<h1>", title, "</h1>\n",
       rejection, "<pre>", Escape(Summary(lowering)), "</pre>\n", ErrorPlot(checks),
-      LayerSection(lowering.report, checks), AuditSections(lowering.report.integer_only),
-      RewriteSection(lowering.report.log), "<script>", kSorting, "</script></body></html>\n");
+      LayerSection(lowering.report, checks), UnknownOpSection(lowering.report),
+      AuditSections(lowering.report.integer_only), RewriteSection(lowering.report.log), "<script>",
+      kSorting, "</script></body></html>\n");
 }
 
 }  // namespace lowbit

@@ -43,6 +43,16 @@ Json Layers(const Report& report) {
   return layers;
 }
 
+Json UnknownOps(const Report& report) {
+  Json nodes = Json::array();
+  for (const UnknownOp& node : report.unknown_ops) {
+    nodes.push_back({{"name", node.name},
+                     {"op", node.op},
+                     {"may_hold_float_layer", node.may_hold_float_layer}});
+  }
+  return nodes;
+}
+
 Json Tallies(const PassLog& log) {
   Json counts = Json::object();
   for (const RewriteTally& tally : TallyRewrites(log)) counts[tally.name] = tally.count;
@@ -144,6 +154,8 @@ std::string JsonReport(const Lowering& lowering) {
       {"integer_layers", report.integer_layers()},
       {"float_layers", report.float_layers()},
       {"layers", Layers(report)},
+      {"float_cells", report.float_cells},
+      {"unknown_ops", UnknownOps(report)},
       {"integer_only", report.integer_only ? Describe(*report.integer_only) : Json()},
       {"verification", lowering.verification ? Describe(*lowering.verification) : Json()},
       {"rewrites", Tallies(report.log)},

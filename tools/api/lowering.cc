@@ -1,6 +1,7 @@
 #include "lowbit/tools/api/lowering.h"
 
 #include "absl/strings/match.h"
+#include "lowbit/tools/api/hints.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/tensor_files.h"
 
@@ -26,52 +27,87 @@ std::string ObjectToFloat(const Report& report) {
     return absl::StrCat("integer layers are required, but ", report.float_layers(), " of ",
                         report.layers.size(), " stay in float");
   }
+  if (!report.float_cells.empty()) {
+    return absl::StrCat("integer layers are required, but the products of ",
+                        report.float_cells.front(), " stay in float");
+  }
+  for (const UnknownOp& node : report.unknown_ops) {
+    if (!node.may_hold_float_layer) continue;
+    return absl::StrCat("integer layers are required, but ", node.name, " is a ", node.op,
+                        ", an unknown op that may hold one in float");
+  }
   if (!report.integer_only || report.integer_only->float_nodes.empty()) return "";
   return absl::StrCat("integers are required, but ", report.integer_only->float_nodes.front().name,
                       " computes in float between quantizers");
 }
 
-absl::Status AddVerification(Lowering& lowering, const Graph& original, const LowerOptions& options,
-                             const Evaluator& evaluator) {
-  VerifyOptions settings = options.verification;
-  settings.log = &lowering.report.log;
-  if (!options.sample_files.empty()) {
-    LOWBIT_ASSIGN_OR_RETURN(settings.samples.emplace_back(),
-                            LoadInputs(original, options.sample_files));
+absl::Status CheckOutputs(const Lowering& lowering, const std::string& report,
+                          const std::vector<std::string>& other_inputs) {
+  if (!lowering.output.empty()) {
+    LOWBIT_RETURN_IF_ERROR(CheckCanSave(lowering.model, lowering.output, other_inputs));
   }
-  LOWBIT_ASSIGN_OR_RETURN(lowering.verification,
-                          Verify(original, lowering.model.graph, evaluator, settings));
+  if (report.empty()) return absl::OkStatus();
+  if (!lowering.output.empty() && IsSameFile(report, lowering.output)) {
+    return Invalid("the report ", report, " would overwrite the output ", lowering.output);
+  }
+  LOWBIT_RETURN_IF_ERROR(CheckSpares(report, lowering.model.sources));
+  return CheckSpares(report, other_inputs);
+}
+
+absl::Status LowerAndCheck(Lowering& lowering, const PassOptions& passes,
+                           const LowerOptions& options, VerifyOptions verification,
+                           const Pipeline& pipeline) {
+  Graph& graph = lowering.model.graph;
+  const bool thorough = options.bound_accumulators || !options.report.empty();
+  const bool hints = thorough || options.require_integer;
+  const Graph original = options.verify || hints ? graph : Graph();
+  LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
+  if (thorough) AddAccumulators(graph, pipeline.evaluator(), lowering.report);
+  if (hints) LOWBIT_RETURN_IF_ERROR(AddRewriteHints(original, passes, pipeline, lowering.report));
+  if (options.require_integer) lowering.rejection = ObjectToFloat(lowering.report);
+  if (!options.verify) return Tell(pipeline.evaluator().progress());
+  verification.log = &lowering.report.log;
+  LOWBIT_ASSIGN_OR_RETURN(
+      lowering.verification,
+      RunVerification(original, graph, pipeline.evaluator(), std::move(verification)));
   if (lowering.verification->verdict() == Verification::Verdict::kFailed) {
     lowering.rejection = "the lowered model failed its verification";
   }
   return absl::OkStatus();
 }
 
-absl::Status LowerAndCheck(Lowering& lowering, const PassOptions& passes,
-                           const LowerOptions& options, const Pipeline& pipeline) {
-  Graph& graph = lowering.model.graph;
-  const Graph original = options.verify ? graph : Graph();
-  LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
-  if (options.bound_accumulators || !options.report.empty()) {
-    AddAccumulators(graph, pipeline.evaluator(), lowering.report);
+absl::Status LowerAndSave(Lowering& lowering, const PassOptions& passes,
+                          const LowerOptions& options, const Pipeline& pipeline) {
+  std::vector<std::string> other_inputs = FilesOfTarget(options.target);
+  VerifyOptions verification = options.verification;
+  if (options.verify && !options.sample_files.empty()) {
+    LOWBIT_ASSIGN_OR_RETURN(verification.samples.emplace_back(),
+                            LoadInputs(lowering.model.graph, options.sample_files, &other_inputs));
   }
-  if (options.require_integer) lowering.rejection = ObjectToFloat(lowering.report);
-  if (!options.verify) return absl::OkStatus();
-  return AddVerification(lowering, original, options, pipeline.evaluator());
-}
+  LOWBIT_RETURN_IF_ERROR(CheckOutputs(lowering, options.report, other_inputs));
+  const absl::Status status =
+      LowerAndCheck(lowering, passes, options, std::move(verification), pipeline);
+  LOWBIT_RETURN_IF_ERROR(lowering.input.empty() ? status : Within(lowering.input, status));
 
-absl::Status SaveResults(Lowering& lowering, const LowerOptions& options) {
+  SaveOptions save = options.save;
+  if (!save.progress) save.progress = pipeline.evaluator().progress();
   if (!lowering.output.empty() && lowering.rejection.empty()) {
-    LOWBIT_ASSIGN_OR_RETURN(lowering.saved, Save(lowering.model, lowering.output, options.save));
+    LOWBIT_ASSIGN_OR_RETURN(lowering.saved, Save(lowering.model, lowering.output, save));
   }
-  return options.report.empty() ? absl::OkStatus() : SaveReport(lowering, options.report);
+  if (options.report.empty()) return absl::OkStatus();
+  return SaveReport(lowering, options.report, save.progress);
 }
 
 }  // namespace
 
+std::vector<std::string> FilesOfTarget(const std::string& name_or_path) {
+  if (!absl::EndsWithIgnoreCase(name_or_path, ".json")) return {};
+  return {name_or_path};
+}
+
 absl::StatusOr<Target> FindTarget(const std::string& name_or_path) {
-  if (!absl::EndsWithIgnoreCase(name_or_path, ".json")) return BuiltinTarget(name_or_path);
-  LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, MapFile(name_or_path));
+  if (FilesOfTarget(name_or_path).empty()) return BuiltinTarget(name_or_path);
+  LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(name_or_path));
   absl::StatusOr<Target> target = ParseTarget(file.bytes);
   LOWBIT_RETURN_IF_ERROR(Within(name_or_path, target.status()));
   return target;
@@ -84,6 +120,22 @@ absl::StatusOr<PassOptions> WithTarget(PassOptions options, const std::string& t
   return options;
 }
 
+absl::StatusOr<Verification> RunVerification(const Graph& reference, const Graph& candidate,
+                                             const Evaluator& evaluator, VerifyOptions options) {
+  for (NamedTensors& sample : options.samples) {
+    LOWBIT_ASSIGN_OR_RETURN(sample, FitInputs(reference, std::move(sample)));
+  }
+  if (!options.progress && evaluator.progress()) {
+    // The next op hears of a cancellation.
+    options.progress = [&](double share) {
+      evaluator.progress()({Progress::Activity::kVerifying, share}).IgnoreError();
+    };
+  }
+  absl::StatusOr<Verification> verification = Verify(reference, candidate, evaluator, options);
+  LOWBIT_RETURN_IF_ERROR(Tell(evaluator.progress()));
+  return verification;
+}
+
 absl::StatusOr<Lowering> LowerFile(const std::string& input, const std::string& output,
                                    const LowerOptions& options, const Pipeline& pipeline) {
   Lowering lowering = {.input = input, .output = output};
@@ -92,8 +144,7 @@ absl::StatusOr<Lowering> LowerFile(const std::string& input, const std::string& 
   load.bytes_read = &lowering.input_bytes;
   if (load.ops == nullptr) load.ops = &pipeline.registry().ops;
   LOWBIT_ASSIGN_OR_RETURN(lowering.model, Load(input, load));
-  LOWBIT_RETURN_IF_ERROR(Within(input, LowerAndCheck(lowering, passes, options, pipeline)));
-  LOWBIT_RETURN_IF_ERROR(SaveResults(lowering, options));
+  LOWBIT_RETURN_IF_ERROR(LowerAndSave(lowering, passes, options, pipeline));
   return lowering;
 }
 
@@ -101,8 +152,7 @@ absl::StatusOr<Lowering> Lower(Model model, const std::string& output, const Low
                                const Pipeline& pipeline) {
   Lowering lowering = {.model = std::move(model), .output = output};
   LOWBIT_ASSIGN_OR_RETURN(const PassOptions passes, CheckOptions(lowering, options));
-  LOWBIT_RETURN_IF_ERROR(LowerAndCheck(lowering, passes, options, pipeline));
-  LOWBIT_RETURN_IF_ERROR(SaveResults(lowering, options));
+  LOWBIT_RETURN_IF_ERROR(LowerAndSave(lowering, passes, options, pipeline));
   return lowering;
 }
 

@@ -14,19 +14,28 @@ namespace lowbit {
 // A built-in target by its name, or the profile in a .json file.
 absl::StatusOr<Target> FindTarget(const std::string& name_or_path);
 
+// The files that FindTarget reads.
+std::vector<std::string> FilesOfTarget(const std::string& name_or_path);
+
 // `options` with its target set to the one that FindTarget finds or, if `target` is empty, to the
 // one that suits a model written in `format`.
 absl::StatusOr<PassOptions> WithTarget(PassOptions options, const std::string& target,
                                        Format format);
 
+// Verify, on samples that may be in any type that FitInputs converts, and under the eye of the
+// evaluator's progress callback.
+absl::StatusOr<Verification> RunVerification(const Graph& reference, const Graph& candidate,
+                                             const Evaluator& evaluator, VerifyOptions options);
+
 struct LowerOptions {
   std::string target;            // For FindTarget. If empty, the format picks one.
   PassOptions rewrites;          // Its own target is ignored.
-  bool require_integer = false;  // Rejects the result if a layer stays in float.
+  bool require_integer = false;  // Rejects the result if a layer may be in float.
   bool verify = false;           // Rejects the result if it is not the same function.
   VerifyOptions verification;
   std::vector<std::string> sample_files;  // More samples for it, as LoadInputs takes them.
-  // Bounds the sums of each integer layer, which reads every weight. A report always does.
+  // Bounds the sums of each integer layer, which reads every weight, and tries other rewrites on
+  // each float one, for its hint. A report always does.
   bool bound_accumulators = false;
   std::string report;  // A .json or .html file to write the report to.
   LoadOptions load;
@@ -48,6 +57,8 @@ struct Lowering {
 
 // Loads `input`, lowers it and saves it as `output`. Saves no model if `output` is empty or the
 // result is rejected. The extension of `output`, else that of `input`, picks the default target.
+// Fails before any work if an output would replace a file that it reads, unless `output` is
+// `input`.
 absl::StatusOr<Lowering> LowerFile(const std::string& input, const std::string& output,
                                    const LowerOptions& options = {},
                                    const Pipeline& pipeline = Pipeline());

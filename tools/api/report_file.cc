@@ -9,10 +9,13 @@ absl::StatusOr<ReportFormat> ReportFormatOf(const std::string& path) {
   return Invalid(path, ": the name of a report must end in .json or .html");
 }
 
-absl::Status SaveReport(const Lowering& lowering, const std::string& path) {
+absl::Status SaveReport(const Lowering& lowering, const std::string& path,
+                        const ProgressCallback& progress) {
   LOWBIT_ASSIGN_OR_RETURN(const ReportFormat format, ReportFormatOf(path));
+  LOWBIT_RETURN_IF_ERROR(CheckSpares(path, lowering.model.sources));
   return WriteFile(path,
-                   format == ReportFormat::kJson ? JsonReport(lowering) : HtmlReport(lowering));
+                   format == ReportFormat::kJson ? JsonReport(lowering) : HtmlReport(lowering),
+                   {.progress = progress});
 }
 
 }  // namespace lowbit

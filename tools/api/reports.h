@@ -23,7 +23,9 @@ enum class ReportFormat : uint8_t { kJson, kHtml };
 
 // By the extension, in any letter case: .json or .html.
 absl::StatusOr<ReportFormat> ReportFormatOf(const std::string& path);
-absl::Status SaveReport(const Lowering& lowering, const std::string& path);
+// Fails if `path` is a file that the model was made from.
+absl::Status SaveReport(const Lowering& lowering, const std::string& path,
+                        const ProgressCallback& progress = {});
 
 // What a run of named rewrites applied, declined and found, a line each.
 std::string DescribeLog(const PassLog& log);

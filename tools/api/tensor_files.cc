@@ -3,39 +3,126 @@
 #include <filesystem>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "lowbit/ir/formats/npy.h"
+#include "lowbit/ir/formats/printable.h"
+#include "lowbit/ir/formats/zip.h"
 #include "lowbit/ir/ops/boundary.h"
 
 namespace lowbit {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr size_t kMaxStemLength = 200;
 
-// The name of the input that `argument` is for, and the path in it.
-absl::StatusOr<std::pair<std::string, std::string>> SplitArgument(const Graph& graph,
-                                                                  const std::string& argument) {
-  std::vector<std::string> required;
-  for (const NodeId node : graph.parameters()) {
-    const std::string& name = graph.name(graph.output(node));
-    if (absl::StartsWith(argument, name + "=")) {
-      return std::pair(name, argument.substr(name.size() + 1));
+struct InputNames {
+  explicit InputNames(const Graph& graph) {
+    for (const NodeId node : graph.parameters()) {
+      all.push_back(graph.name(graph.output(node)));
+      if (!graph.Match<Parameter>(node)->fallback) required.push_back(all.back());
     }
-    if (!graph.Match<Parameter>(node)->fallback) required.push_back(name);
   }
-  if (required.size() == 1 && !absl::StrContains(argument, '=')) {
-    return std::pair(required.front(), argument);
+
+  absl::Status NamesNone(absl::string_view what) const {
+    return Invalid(what, " names no input; expected NAME=FILE, where NAME is one of: ",
+                   absl::StrJoin(required, ", "));
   }
-  return Invalid("'", argument, "' names no input; expected NAME=FILE.npy, where NAME is one of: ",
-                 absl::StrJoin(required, ", "));
+
+  std::vector<std::string> all;
+  std::vector<std::string> required;
+};
+
+struct Argument {
+  std::optional<std::string> name;
+  std::string path;
+};
+
+// Both a name and a path may hold `=`, so the reading that finds a file wins.
+absl::StatusOr<Argument> SplitArgument(const InputNames& names, const std::string& argument) {
+  std::vector<Argument> readings;
+  for (const std::string& name : names.all) {
+    if (!absl::StartsWith(argument, name + "=")) continue;
+    readings.push_back({name, argument.substr(name.size() + 1)});
+  }
+  readings.push_back({.path = argument});
+  for (const Argument& reading : readings) {
+    if (std::error_code ignored; fs::exists(reading.path, ignored)) return reading;
+  }
+  if (readings.size() > 1 || !absl::StrContains(argument, '=')) return readings.front();
+  return names.NamesNone("'" + argument + "'");
 }
 
-std::string SafeStem(const std::string& name) {
-  std::string stem = name.substr(0, kMaxStemLength);
-  for (char& c : stem) {
-    if (!absl::ascii_isalnum(c) && c != '-' && c != '.') c = '_';
+// The arrays of an archive, by the inputs that they are for. Others, such as labels, are left out.
+absl::StatusOr<std::map<std::string, ZipEntry>> ChooseArrays(
+    const std::vector<ZipEntry>& entries, const std::vector<std::string>& named,
+    const std::vector<std::string>& order) {
+  std::map<std::string, ZipEntry> chosen;
+  std::vector<absl::string_view> keys;
+  bool unnamed = true;  // numpy.savez numbers the arrays that it gets without names.
+  for (const ZipEntry& entry : entries) {
+    const absl::string_view key = absl::StripSuffix(entry.name, ".npy");
+    if (absl::c_linear_search(named, key)) chosen.emplace(key, entry);
+    unnamed = unnamed && key == absl::StrCat("arr_", keys.size());
+    keys.push_back(key);
+  }
+  if (chosen.empty() && entries.size() == order.size() && (unnamed || entries.size() == 1)) {
+    for (size_t i = 0; i < order.size(); ++i) chosen.emplace(order[i], entries[i]);
+  }
+  if (!chosen.empty()) return chosen;
+  return Invalid("it holds no array named ", absl::StrJoin(named, " or "),
+                 "; its arrays are: ", keys.empty() ? "none" : absl::StrJoin(keys, ", "));
+}
+
+absl::StatusOr<NamedTensors> DecodeInputs(const SharedBytes& file, const InputNames& names,
+                                          const std::optional<std::string>& name) {
+  const std::vector<std::string> order = name ? std::vector{*name} : names.required;
+  NamedTensors tensors;
+  if (!absl::StartsWith(file.bytes, "PK")) {
+    if (order.size() != 1) return names.NamesNone("it");
+    LOWBIT_ASSIGN_OR_RETURN(tensors[order.front()], DecodeNpy(file));
+    return tensors;
+  }
+  LOWBIT_ASSIGN_OR_RETURN(const std::vector<ZipEntry> entries, ListZip(file));
+  LOWBIT_ASSIGN_OR_RETURN(const auto chosen,
+                          ChooseArrays(entries, name ? order : names.all, order));
+  for (const auto& [input, entry] : chosen) {
+    LOWBIT_ASSIGN_OR_RETURN(const SharedBytes bytes, entry.Extract());
+    absl::StatusOr<Tensor> tensor = DecodeNpy(bytes);
+    LOWBIT_RETURN_IF_ERROR(Within(entry.name, tensor.status()));
+    tensors[input] = *std::move(tensor);
+  }
+  return tensors;
+}
+
+// Leaves any other mismatch for the run to report.
+absl::StatusOr<Tensor> Fit(const Tensor& tensor, ElementType type) {
+  const ElementType given = tensor.element();
+  const bool floats = IsFloat(given) && IsFloat(type);
+  if (given == type || !(floats || (IsInteger(given) && IsInteger(type)))) return tensor;
+  const std::vector<double> values = tensor.ToReals();
+  const Interval range = RangeOf(type);
+  for (const double value : values) {
+    // Floats saturate or overflow, as they would in a cast.
+    if (floats || range.Contains(value)) continue;
+    return Invalid("it is ", ToString(type), ", which cannot hold ", value);
+  }
+  return floats ? Tensor::FromReals(type, tensor.extents(), values)
+                : Tensor::FromIntegers(type, tensor.extents(), tensor.ToIntegers());
+}
+
+std::string SafeStem(absl::string_view name) {
+  std::string stem;
+  while (!name.empty() && stem.size() < kMaxStemLength) {
+    const size_t length = std::max<size_t>(PrintableLength(name), 1);
+    const bool safe =
+        length > 1 || absl::ascii_isalnum(name[0]) || name[0] == '-' || name[0] == '.';
+    absl::StrAppend(&stem, safe ? name.substr(0, length) : "_");
+    name.remove_prefix(length);
   }
   return stem.empty() || stem[0] == '.' ? "_" + stem : stem;
 }
@@ -43,31 +130,64 @@ std::string SafeStem(const std::string& name) {
 }  // namespace
 
 absl::StatusOr<NamedTensors> LoadInputs(const Graph& graph,
-                                        const std::vector<std::string>& arguments) {
+                                        const std::vector<std::string>& arguments,
+                                        std::vector<std::string>* paths) {
+  const InputNames names(graph);
   NamedTensors inputs;
-  for (const std::string& argument : arguments) {
-    LOWBIT_ASSIGN_OR_RETURN(const auto input, SplitArgument(graph, argument));
-    const auto& [name, path] = input;
-    if (inputs.contains(name)) return Invalid("input '", name, "' is given twice");
-    LOWBIT_ASSIGN_OR_RETURN(inputs[name], LoadNpy(path));
+  for (const std::string& text : arguments) {
+    LOWBIT_ASSIGN_OR_RETURN(const Argument argument, SplitArgument(names, text));
+    LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(argument.path));
+    if (paths != nullptr) paths->push_back(argument.path);
+    absl::StatusOr<NamedTensors> tensors = DecodeInputs(file, names, argument.name);
+    LOWBIT_RETURN_IF_ERROR(Within(argument.path, tensors.status()));
+    inputs.merge(*tensors);
+    if (!tensors->empty()) return Invalid("input '", tensors->begin()->first, "' is given twice");
+  }
+  return FitInputs(graph, std::move(inputs));
+}
+
+absl::StatusOr<NamedTensors> FitInputs(const Graph& graph, NamedTensors inputs) {
+  for (const NodeId node : graph.parameters()) {
+    const auto input = inputs.find(graph.name(graph.output(node)));
+    if (input == inputs.end()) continue;
+    absl::StatusOr<Tensor> fitted = Fit(input->second, graph.element(graph.output(node)));
+    LOWBIT_RETURN_IF_ERROR(Within("input '" + input->first + "'", fitted.status()));
+    input->second = *std::move(fitted);
   }
   return inputs;
 }
 
-absl::StatusOr<std::map<std::string, std::string>> SaveTensors(const NamedTensors& tensors,
-                                                               const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return Invalid(folder, ": cannot make the folder: ", error.message());
-
+absl::StatusOr<std::map<std::string, std::string>> TensorPaths(
+    std::vector<std::string> names, const std::string& folder,
+    absl::Span<const std::string> inputs) {
+  absl::c_sort(names);
   std::map<std::string, std::string> paths;
   std::set<std::string> taken;  // In lower case, since some file systems ignore case.
-  for (const auto& [name, tensor] : tensors) {
+  for (const std::string& name : names) {
+    if (paths.contains(name)) continue;
     std::string stem = SafeStem(name);
     while (!taken.insert(absl::AsciiStrToLower(stem)).second)
       absl::StrAppend(&stem, "-", paths.size());
-    paths[name] = std::filesystem::path(folder) / (stem + ".npy");
-    LOWBIT_RETURN_IF_ERROR(SaveNpy(tensor, paths[name]));
+    paths[name] = fs::path(folder) / (stem + ".npy");
+    LOWBIT_RETURN_IF_ERROR(CheckSpares(paths[name], inputs));
+  }
+  return paths;
+}
+
+absl::StatusOr<std::map<std::string, std::string>> SaveTensors(const NamedTensors& tensors,
+                                                               const std::string& folder,
+                                                               const SaveTensorsOptions& options) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) return Invalid(folder, ": cannot make the folder: ", error.message());
+
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : tensors) names.push_back(name);
+  LOWBIT_ASSIGN_OR_RETURN(auto paths, TensorPaths(names, folder, options.inputs));
+  const WriteOptions write = {.progress = options.progress,
+                              .origin = options.inputs.empty() ? "" : options.inputs.front()};
+  for (const auto& [name, tensor] : tensors) {
+    LOWBIT_RETURN_IF_ERROR(SaveNpy(tensor, paths[name], write));
   }
   return paths;
 }

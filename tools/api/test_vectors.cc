@@ -53,6 +53,27 @@ Json ToJson(const std::optional<Rescaling>& rescaling) {
           {"rounding", absl::StrReplaceAll(ToString(rescaling->rounding), {{"_", "-"}})}};
 }
 
+// Of the names of a layer's files.
+std::string PrefixOf(size_t index, const std::string& layer) {
+  return absl::StrFormat("%03d_%s.", index, layer.substr(0, kMaxLabelLength));
+}
+
+std::string IndexPath(const std::string& folder) {
+  return std::filesystem::path(folder) / "index.json";
+}
+
+absl::Status CheckDumpSpares(const Graph& graph, const std::vector<LayerTaps>& layers,
+                             const std::string& folder, const std::vector<std::string>& spared) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const char* role : {"input", "weights", "bias", "accumulator", "output"}) {
+      names.push_back(PrefixOf(i, graph.Label(layers[i].node)) + role);
+    }
+  }
+  LOWBIT_RETURN_IF_ERROR(TensorPaths(names, folder, spared).status());
+  return CheckSpares(IndexPath(folder), spared);
+}
+
 // Collects the tensors and the index.
 class Dump {
  public:
@@ -60,7 +81,7 @@ class Dump {
 
   void Add(const LayerTaps& taps) {
     const std::string name = graph_.Label(taps.node);
-    prefix_ = absl::StrFormat("%03d_%s.", layers_.size(), name.substr(0, kMaxLabelLength));
+    prefix_ = PrefixOf(layers_.size(), name);
     const LayerOperands& in = taps.operands;
     layers_.push_back(
         {{"name", name},
@@ -73,8 +94,8 @@ class Dump {
          {"output", Codes("output", taps.output, taps.output_scale, taps.output_zero)}});
   }
 
-  absl::Status Save(const std::string& folder) {
-    LOWBIT_ASSIGN_OR_RETURN(const auto paths, SaveTensors(tensors_, folder));
+  absl::Status Save(const std::string& folder, const SaveTensorsOptions& options) {
+    LOWBIT_ASSIGN_OR_RETURN(const auto paths, SaveTensors(tensors_, folder, options));
     for (Json& layer : layers_) {
       for (Json& entry : layer) {
         if (!entry.contains("file")) continue;
@@ -83,8 +104,9 @@ class Dump {
     }
     const Json index = {{"version", kVersion}, {"layers", layers_}};
     // Names come from the model, and need not be UTF-8.
-    return WriteFile(std::filesystem::path(folder) / "index.json",
-                     index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+    return WriteFile(IndexPath(folder),
+                     index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",
+                     {.progress = options.progress});
   }
 
  private:
@@ -142,7 +164,8 @@ class Dump {
 }  // namespace
 
 absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& inputs,
-                                        const Evaluator& evaluator, const std::string& folder) {
+                                        const Evaluator& evaluator, const std::string& folder,
+                                        const std::vector<std::string>& spared) {
   Graph exposed = graph;
   std::vector<LayerTaps> layers;
   Captured values;
@@ -161,6 +184,7 @@ absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& 
     layers.push_back(*std::move(taps));
   }
   if (layers.empty()) return Invalid("it has no integer layer to dump; lower it first");
+  LOWBIT_RETURN_IF_ERROR(CheckDumpSpares(graph, layers, folder, spared));
 
   const auto capture = [&](NodeId node, Tensors& results) {
     for (int i = 0; i < exposed.output_count(node); ++i) {
@@ -173,7 +197,7 @@ absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& 
                           evaluator.RunNamed(exposed, inputs, {.observe = capture}));
   Dump dump(graph, values);
   for (const LayerTaps& taps : layers) dump.Add(taps);
-  LOWBIT_RETURN_IF_ERROR(dump.Save(folder));
+  LOWBIT_RETURN_IF_ERROR(dump.Save(folder, {spared, evaluator.progress()}));
   return outputs;
 }
 

@@ -9,8 +9,10 @@ namespace lowbit {
 
 // Runs `graph` and returns its outputs. Also writes the input, weights, bias, accumulator and
 // output of each integer layer outside its bodies into `folder`, as .npy files, with an index.json
-// that docs/integer-only.md describes. Fails if there is no such layer.
+// that docs/integer-only.md describes. Fails if there is no such layer, or if a file would replace
+// one of `spared`.
 absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& inputs,
-                                        const Evaluator& evaluator, const std::string& folder);
+                                        const Evaluator& evaluator, const std::string& folder,
+                                        const std::vector<std::string>& spared = {});
 
 }  // namespace lowbit

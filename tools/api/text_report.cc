@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/wording.h"
 
@@ -16,10 +17,11 @@ using Row = std::vector<std::string>;
 constexpr size_t kMaxColumnWidth = 64;
 constexpr size_t kReasonsInSummary = 5;
 
-std::string AlignColumns(const std::vector<Row>& rows) {
+std::string AlignColumns(std::vector<Row> rows) {
   std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
+  for (Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = Printable(row[i]);
       widths[i] = std::max(widths[i], std::min(row[i].size(), kMaxColumnWidth));
     }
   }
@@ -35,13 +37,17 @@ std::string AlignColumns(const std::vector<Row>& rows) {
 }
 
 std::string DescribeRefusal(absl::string_view who, absl::string_view rewrite, const Declined& why) {
-  std::string text = absl::StrCat("  ", who, ": ", DescribeReason(rewrite, why), "\n");
-  if (!why.hint.empty()) absl::StrAppend(&text, "    hint: ", why.hint, "\n");
+  std::string text =
+      absl::StrCat("  ", Printable(who), ": ", Printable(DescribeReason(rewrite, why)), "\n");
+  if (!why.hint.empty()) absl::StrAppend(&text, "    hint: ", Printable(why.hint), "\n");
   return text;
 }
 
 std::string Headline(const Report& report) {
-  if (report.layers.empty()) return "The model has no MatMul or convolution.\n";
+  if (report.layers.empty()) {
+    return report.all_products_integer() ? "The model has no MatMul or convolution.\n"
+                                         : "Integer: no layers\n";
+  }
   return absl::StrCat("Integer: ", report.integer_layers(), " of ",
                       Count(std::ssize(report.layers), "layer"), " (target ", report.target, ")\n");
 }
@@ -70,6 +76,32 @@ std::string SummarizeFloatLayers(const Report& report) {
   return text;
 }
 
+// The products that no layer accounts for: one line for cells, and one for each unknown op.
+std::string DescribeOtherOps(const Report& report) {
+  std::string text;
+  const auto and_more = [](const std::string& first, int64_t count) {
+    return Printable(count == 1 ? first : absl::StrCat(first, " (and ", count - 1, " more)"));
+  };
+  if (const int64_t count = std::ssize(report.float_cells); count > 0) {
+    absl::StrAppend(&text, "Float: ", Count(count, "recurrent cell"), ": ",
+                    and_more(report.float_cells.front(), count), "\n");
+  }
+  if (report.unknown_ops.empty()) return text;
+  std::map<std::pair<bool, absl::string_view>, std::vector<const UnknownOp*>> kinds;
+  for (const UnknownOp& node : report.unknown_ops) {
+    kinds[{!node.may_hold_float_layer, node.op}].push_back(&node);
+  }
+  absl::StrAppend(&text, "Unknown: ", Count(std::ssize(report.unknown_ops), "node"),
+                  ", left unchanged\n");
+  for (const auto& [kind, nodes] : kinds) {
+    const UnknownOp& first = *nodes.front();
+    absl::StrAppend(&text, "  ", Printable(first.op), " at ",
+                    and_more(first.name, std::ssize(nodes)),
+                    first.may_hold_float_layer ? ": may hold a layer in float\n" : "\n");
+  }
+  return text;
+}
+
 std::string SummarizeLossyRewrites(const PassLog& log) {
   std::string text;
   for (const RewriteTally& tally : TallyRewrites(log)) {
@@ -84,12 +116,16 @@ std::string DescribeAudit(const Report& report, size_t most_listed) {
   const auto& [rescaled, floats] = *report.integer_only;
   std::string text =
       absl::StrCat("Integer only: ", Count(std::ssize(rescaled), "quantizer"),
-                   " rescaled, each code within ", Count(CodesApart(report.log), "step"), "; ",
-                   floats.empty() ? "no float" : Count(std::ssize(floats), "float node"),
-                   " between quantizers\n");
+                   " rescaled, each code within ", Count(CodesApart(report.log), "step"), "; ");
+  if (!floats.empty()) {
+    absl::StrAppend(&text, Count(std::ssize(floats), "float node"), " between quantizers\n");
+  } else {
+    text += report.all_products_integer() ? "no float between quantizers\n"
+                                          : "not every layer is known to be integer\n";
+  }
   for (const IntegerAudit::FloatNode& node : absl::MakeSpan(floats).subspan(0, most_listed)) {
-    absl::StrAppend(&text, "  ", node.name, " (", node.op, ")", node.reason.empty() ? "" : ": ",
-                    node.reason, "\n");
+    absl::StrAppend(&text, "  ", Printable(node.name), " (", node.op, ")",
+                    node.reason.empty() ? "" : ": ", Printable(node.reason), "\n");
   }
   return text;
 }
@@ -137,11 +173,13 @@ bool RunsByDefault(const Rewrite& rewrite) {
 }  // namespace
 
 std::string Summary(const Lowering& lowering) {
-  return absl::StrCat(Headline(lowering.report), SummarizeFloatLayers(lowering.report),
-                      DescribeAudit(lowering.report, kReasonsInSummary),
-                      SummarizeLossyRewrites(lowering.report.log),
-                      lowering.verification ? ToString(*lowering.verification) : "",
-                      SummarizeFiles(lowering));
+  return Printable(absl::StrCat(Headline(lowering.report), SummarizeFloatLayers(lowering.report),
+                                DescribeOtherOps(lowering.report),
+                                DescribeAudit(lowering.report, kReasonsInSummary),
+                                SummarizeLossyRewrites(lowering.report.log),
+                                lowering.verification ? ToString(*lowering.verification) : "",
+                                SummarizeFiles(lowering)),
+                   "\n");
 }
 
 std::string Explain(const Lowering& lowering) {
@@ -153,7 +191,8 @@ std::string Explain(const Lowering& lowering) {
   for (const LayerReport& layer : report.layers) {
     if (!layer.integer) text += DescribeRefusal(layer.name, layer.rewrite, layer.why);
   }
-  return text + DescribeAudit(report, SIZE_MAX) + SummarizeLossyRewrites(report.log);
+  return text + DescribeOtherOps(report) + DescribeAudit(report, SIZE_MAX) +
+         SummarizeLossyRewrites(report.log);
 }
 
 std::string DescribeLog(const PassLog& log) {

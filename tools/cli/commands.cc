@@ -1,33 +1,41 @@
 #include "lowbit/tools/cli/commands.h"
 
-#include <unistd.h>
-
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/tools/api/wording.h"
+#include "lowbit/tools/cli/monitor.h"
 
 namespace lowbit::cli {
 namespace {
 
-void Print(absl::string_view text, std::FILE* stream = stdout) {
+void Put(const std::string& text, std::FILE* stream) {
   std::fwrite(text.data(), 1, text.size(), stream);
+}
+
+void Check(const absl::Status& status) {
+  if (!status.ok()) Fail(status.message());
+}
+
+void Print(absl::string_view text, std::FILE* stream = stdout) {
+  Check(EndWork());
+  Put(Printable(text, "\n"), stream);
 }
 
 template <typename T>
 T OrFail(absl::StatusOr<T> result) {
-  if (!result.ok()) Fail(result.status().message());
+  Check(result.status());
   return *std::move(result);
 }
 
 // For errors from the passes and kernels, which know no file.
 template <typename T>
 T OrFailIn(const std::string& path, absl::StatusOr<T> result) {
-  if (!result.ok()) Fail(Within(path, result.status()).message());
+  Check(Within(path, result.status()));
   return *std::move(result);
 }
 
@@ -52,26 +60,6 @@ std::pair<std::string, std::vector<Number>> ParseAssignment(const std::string& a
   return {argument.substr(0, equals), numbers};
 }
 
-// Draws a line on a terminal, once a run has lasted long enough to need one.
-class ProgressLine {
- public:
-  void operator()(double share) {
-    const auto now = std::chrono::steady_clock::now();
-    if (now < next_) return;
-    next_ = now + std::chrono::milliseconds(100);
-    std::fprintf(stderr, "Verifying: %2.0f%%\r", 100 * share);
-  }
-
-  static bool Wanted() { return isatty(STDERR_FILENO) != 0; }
-  static void Erase() {
-    if (Wanted()) Print("\033[K", stderr);
-  }
-
- private:
-  std::chrono::steady_clock::time_point next_ =
-      std::chrono::steady_clock::now() + std::chrono::seconds(1);
-};
-
 ExitCode CodeOf(const Verification& verification) {
   const Verification::Verdict verdict = verification.verdict();
   if (verdict == Verification::Verdict::kPassed) return ExitCode::kSuccess;
@@ -81,7 +69,8 @@ ExitCode CodeOf(const Verification& verification) {
 LowerOptions OptionsOf(const Arguments& arguments) {
   LowerOptions options = arguments.options;
   options.save.threads = arguments.threads;
-  if (ProgressLine::Wanted()) options.verification.progress = ProgressLine();
+  options.save.progress = OnProgress;
+  options.load.read_file = MapInput;
   for (const std::string& argument : arguments.input_shapes) {
     const auto [name, extents] = ParseAssignment<int64_t>(argument, 0, "NAME=1,3,224,224");
     options.load.input_shapes[name].assign(extents.begin(), extents.end());
@@ -98,11 +87,24 @@ LowerOptions OptionsOf(const Arguments& arguments) {
 }
 
 Pipeline PipelineOf(const Arguments& arguments) {
-  return Pipeline(Registry::Standard(), arguments.threads);
+  return Pipeline(Registry::Standard(), arguments.threads, OnProgress);
+}
+
+Evaluator EvaluatorOf(const Arguments& arguments) {
+  return Evaluator(KernelRegistry::Standard(), arguments.threads, nullptr, OnProgress);
 }
 
 Model LoadInput(const Arguments& arguments) {
   return OrFail(Load(arguments.input, OptionsOf(arguments).load));
+}
+
+// Refuses an output that would do harm, before any work.
+Model LoadInputToSave(const Arguments& arguments) {
+  Model model = LoadInput(arguments);
+  if (!arguments.output.empty()) {
+    Check(CheckCanSave(model, arguments.output, FilesOfTarget(arguments.options.target)));
+  }
+  return model;
 }
 
 PassOptions PassOptionsOf(const Arguments& arguments) {
@@ -123,7 +125,6 @@ PassOptions PassOptionsOf(const Arguments& arguments) {
   const Pipeline pipeline = PipelineOf(arguments);
   const Lowering lowering =
       OrFail(LowerFile(arguments.input, arguments.output, OptionsOf(arguments), pipeline));
-  if (lowering.verification) ProgressLine::Erase();
   Print(describe(lowering));
   if (!lowering.rejection.empty()) {
     const std::string unwritten =
@@ -137,16 +138,18 @@ PassOptions PassOptionsOf(const Arguments& arguments) {
 
 void Exit(ExitCode code) {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-    Print("lowbit: cannot write to standard output\n", stderr);
+    Put("lowbit: cannot write to standard output\n", stderr);
     code = ExitCode::kBadInput;
   }
   std::_Exit(static_cast<int>(code));
 }
 
 void Fail(absl::string_view message, ExitCode code) {
+  // An input that changed is the likely cause of whatever else went wrong.
+  const absl::Status inputs = EndWork();
   std::fflush(stdout);
-  Print(absl::StrCat("lowbit: ", message, "\n"), stderr);
-  Exit(code);
+  Put(absl::StrCat("lowbit: ", Printable(inputs.ok() ? message : inputs.message()), "\n"), stderr);
+  Exit(inputs.ok() ? code : ExitCode::kBadInput);
 }
 
 void LowerCommand(const Arguments& arguments) { LowerAndExit(arguments, Summary); }
@@ -160,7 +163,7 @@ void ExplainCommand(const Arguments& arguments) {
 void FoldCommand(const Arguments& arguments) {
   const PassOptions options = PassOptionsOf(arguments);
   const Pipeline pipeline = PipelineOf(arguments);
-  Model model = LoadInput(arguments);
+  Model model = LoadInputToSave(arguments);
   const int before = model.graph.node_count();
   OrFailIn(arguments.input, pipeline.Fold(model.graph, options));
   Print(absl::StrCat("Nodes: ", before, " -> ", model.graph.node_count(), "\n"));
@@ -172,7 +175,7 @@ void ConvertCommand(const Arguments& arguments) { SaveAndExit(LoadInput(argument
 void OptCommand(const Arguments& arguments) {
   const PassOptions options = PassOptionsOf(arguments);
   const Pipeline pipeline = PipelineOf(arguments);
-  Model model = LoadInput(arguments);
+  Model model = LoadInputToSave(arguments);
   const PassLog log =
       OrFailIn(arguments.input, pipeline.RunRewrites(model.graph, arguments.passes, options));
   Print(DescribeLog(log), stderr);
@@ -189,32 +192,41 @@ void PassesCommand(const Arguments& arguments) {
 
 void RunCommand(const Arguments& arguments) {
   if (arguments.output.empty() && arguments.dump.empty()) Fail("--output or --dump is required");
-  const Evaluator evaluator(KernelRegistry::Standard(), arguments.threads);
+  const Evaluator evaluator = EvaluatorOf(arguments);
   const Model model = LoadInput(arguments);
-  const NamedTensors inputs = OrFail(LoadInputs(model.graph, arguments.options.sample_files));
-  const NamedTensors outputs =
-      OrFailIn(arguments.input, arguments.dump.empty()
-                                    ? evaluator.RunNamed(model.graph, inputs)
-                                    : RunAndDump(model.graph, inputs, evaluator, arguments.dump));
+  std::vector<std::string> read = model.sources;
+  const NamedTensors inputs =
+      OrFail(LoadInputs(model.graph, arguments.options.sample_files, &read));
+  if (!arguments.output.empty()) {
+    std::vector<std::string> names;
+    for (const NodeId node : model.graph.results()) names.push_back(model.graph.name(node));
+    OrFail(TensorPaths(names, arguments.output, read));
+  }
+  const NamedTensors outputs = OrFailIn(
+      arguments.input, arguments.dump.empty()
+                           ? evaluator.RunNamed(model.graph, inputs)
+                           : RunAndDump(model.graph, inputs, evaluator, arguments.dump, read));
   if (!arguments.dump.empty()) Print(absl::StrCat("Wrote ", arguments.dump, "/index.json\n"));
   if (arguments.output.empty()) Exit(ExitCode::kSuccess);
-  for (const auto& [name, path] : OrFail(SaveTensors(outputs, arguments.output))) {
-    Print(absl::StrCat(name, ": ", ToString(outputs.at(name).type()), " in ", path, "\n"));
+  for (const auto& [name, path] :
+       OrFail(SaveTensors(outputs, arguments.output, {read, OnProgress}))) {
+    Print(
+        absl::StrCat(Printable(name), ": ", ToString(outputs.at(name).type()), " in ", path, "\n"));
   }
   Exit(ExitCode::kSuccess);
 }
 
 void VerifyCommand(const Arguments& arguments) {
-  const Evaluator evaluator(KernelRegistry::Standard(), arguments.threads);
+  const Evaluator evaluator = EvaluatorOf(arguments);
   LowerOptions options = OptionsOf(arguments);
   const Model reference = OrFail(Load(arguments.input, options.load));
   const Model candidate = OrFail(Load(arguments.candidate, options.load));
   if (!options.sample_files.empty()) {
     options.verification.samples = {OrFail(LoadInputs(reference.graph, options.sample_files))};
   }
-  const Verification verification = OrFailIn(
-      arguments.input, Verify(reference.graph, candidate.graph, evaluator, options.verification));
-  ProgressLine::Erase();
+  const Verification verification =
+      OrFailIn(arguments.input,
+               RunVerification(reference.graph, candidate.graph, evaluator, options.verification));
   Print(ToString(verification));
   Exit(CodeOf(verification));
 }

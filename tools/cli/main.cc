@@ -1,9 +1,10 @@
 // The grammar of the command line.
 #include <CLI/CLI.hpp>
-#include <csignal>
+#include <iostream>
 
 #include "absl/strings/str_join.h"
 #include "lowbit/tools/cli/commands.h"
+#include "lowbit/tools/cli/monitor.h"
 
 namespace lowbit::cli {
 namespace {
@@ -93,14 +94,15 @@ void AddLowering(CLI::App& command, Arguments& arguments) {
           "Turn lossy or optional rewrites on")
       ->delimiter(',');
   AddSkip(command, options.rewrites);
-  command.add_flag("--require-integer", options.require_integer, "Fail if a layer stays in float");
+  command.add_flag("--require-integer", options.require_integer,
+                   "Fail if a layer stays in float, or an unknown op may hold one");
   command.add_option("--report", options.report, "Write a report on every layer")
       ->type_name("FILE.json|FILE.html");
 }
 
 void AddTensors(CLI::App& command, Arguments& arguments) {
-  AddList(command, "--input", arguments.options.sample_files, "NAME=FILE.npy",
-          "The value of an input");
+  AddList(command, "--input", arguments.options.sample_files, "NAME=FILE.npy|FILE.npz",
+          "The value of an input, or of several");
 }
 
 void AddVerification(CLI::App& command, Arguments& arguments) {
@@ -192,15 +194,15 @@ void Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     Fail(absl::StrCat(error.what(), " (see --help)"));
   }
-  Fail("a command is required\n\n" + app.help());
+  std::cerr << "lowbit: a command is required\n\n" << app.help() << "\n";
+  Exit(ExitCode::kBadInput);
 }
 
 }  // namespace
 }  // namespace lowbit::cli
 
 int main(int argc, char** argv) {
-  // A limit on file size then fails the write, which cleans up after itself.
-  std::signal(SIGXFSZ, SIG_IGN);
+  lowbit::cli::HandleSignals();
   try {
     lowbit::cli::Main(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -2,6 +2,7 @@
 
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
+#include "lowbit/ir/formats/printable.h"
 
 namespace lowbit::python {
 namespace {
@@ -64,15 +65,16 @@ Result Adopt(Tensor tensor) {
 
 }  // namespace
 
-SharedModel Source::Load(const LoadOptions& options) const {
+absl::StatusOr<SharedModel> Source::Load(const LoadOptions& options) const {
   if (const auto* loaded = std::get_if<SharedModel>(&value)) {
     if (options.keep_inputs.empty() && options.input_shapes.empty()) return *loaded;
-    throw StatusError(Invalid("keep_inputs and input_shapes cannot change a loaded model"));
+    return Invalid("keep_inputs and input_shapes cannot change a loaded model");
   }
   const auto* path = std::get_if<std::string>(&value);
-  return {std::make_shared<Model>(
-      OrThrow(path != nullptr ? lowbit::Load(*path, options)
-                              : DecodeOnnx(std::get<SharedBytes>(value), "", options)))};
+  LOWBIT_ASSIGN_OR_RETURN(Model model, path != nullptr
+                                           ? lowbit::Load(*path, options)
+                                           : DecodeOnnx(std::get<SharedBytes>(value), "", options));
+  return SharedModel{std::make_shared<Model>(std::move(model))};
 }
 
 bool ReadSource(nb::handle object, Source& source) noexcept try {
@@ -96,7 +98,7 @@ void TranslateStatusErrors() {
       std::rethrow_exception(thrown);
     } catch (const StatusError& error) {
       PyErr_Format(ExceptionFor(error.status.code()), "%s",
-                   std::string(error.status.message()).c_str());
+                   Printable(error.status.message()).c_str());
     }
   });
 }

@@ -27,7 +27,7 @@ struct Source {
   std::variant<std::string, SharedBytes, SharedModel> value;
 
   // Needs no GIL.
-  SharedModel Load(const LoadOptions& options = {}) const;
+  absl::StatusOr<SharedModel> Load(const LoadOptions& options) const;
 };
 
 // Returns false if `object` is none of those, or cannot be read.

@@ -1,5 +1,7 @@
 // The functions of the Python module. Each releases the GIL while the library works.
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/tools/python/classes.h"
+#include "lowbit/tools/python/interrupt.h"
 
 namespace lowbit::python {
 namespace {
@@ -14,42 +16,43 @@ struct CheckFailed : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Lets Ctrl-C end a long run.
-void CheckSignals(double /*progress*/) {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+std::shared_ptr<const Model> ModelOf(const Source& source, Interrupt& interrupt) {
+  return interrupt.Finish(source.Load(interrupt.load_options())).model;
 }
 
 VerifyOptions MakeVerifyOptions(const std::optional<ArraysIn>& inputs, int samples, uint64_t seed,
                                 int steps) {
-  VerifyOptions options = {
-      .seeded_samples = samples, .seed = seed, .allowed_steps = steps, .progress = CheckSignals};
+  VerifyOptions options = {.seeded_samples = samples, .seed = seed, .allowed_steps = steps};
   if (inputs) options.samples = {ToTensors(*inputs)};
   return options;
 }
 
 std::shared_ptr<const Lowering> LowerSource(const Source& source, const std::string& output,
-                                            const LowerOptions& options) {
-  const Pipeline pipeline(Registry::Standard(), options.save.threads);
+                                            LowerOptions options) {
+  Interrupt interrupt;
+  options.load = interrupt.load_options();
+  const Pipeline pipeline(Registry::Standard(), options.save.threads, interrupt.callback());
   const auto* path = std::get_if<std::string>(&source.value);
-  return std::make_shared<Lowering>(
-      OrThrow(path != nullptr ? LowerFile(*path, output, options, pipeline)
-                              : Lower(*source.Load().model, output, options, pipeline)));
+  return std::make_shared<Lowering>(interrupt.Finish(
+      path != nullptr ? LowerFile(*path, output, options, pipeline)
+                      : Lower(*ModelOf(source, interrupt), output, options, pipeline)));
 }
 
 SharedModel LoadModel(const Source& source, const Names& keep_inputs,
                       const std::map<std::string, std::vector<int64_t>>& input_shapes) {
-  LoadOptions options = {.keep_inputs = keep_inputs};
+  Interrupt interrupt;
+  LoadOptions options = interrupt.load_options();
+  options.keep_inputs = keep_inputs;
   for (const auto& [name, extents] : input_shapes) {
     options.input_shapes[name].assign(extents.begin(), extents.end());
   }
-  return source.Load(options);
+  return interrupt.Finish(source.Load(options));
 }
 
 Names SaveModel(const Source& source, const Path& path, bool external_data, int threads) {
-  return OrThrow(
-             Save(*source.Load().model, path, {.threads = threads, .external_data = external_data}))
-      .notes;
+  Interrupt interrupt;
+  const SaveOptions options = {threads, external_data, interrupt.callback()};
+  return interrupt.Finish(Save(*ModelOf(source, interrupt), path, options)).notes;
 }
 
 SharedLowering LowerModel(const Source& source, const std::optional<Path>& output,
@@ -77,7 +80,7 @@ SharedLowering LowerModel(const Source& source, const std::optional<Path>& outpu
        .report = report.value_or(""),
        .save = {.threads = threads}});
   if (!lowering->rejection.empty())
-    throw CheckFailed(lowering->rejection + "\n" + Summary(*lowering));
+    throw CheckFailed(Printable(lowering->rejection) + "\n" + Summary(*lowering));
   return {lowering, Summary};
 }
 
@@ -93,18 +96,22 @@ SharedLowering ExplainModel(const Source& source, const std::optional<Path>& tar
 }
 
 SharedModel FoldModel(const Source& source, bool expand, int threads) {
-  const auto model = std::make_shared<Model>(*source.Load().model);
+  Interrupt interrupt;
+  const auto model = std::make_shared<Model>(*ModelOf(source, interrupt));
   const PassOptions options = OrThrow(WithTarget({.expand = expand}, "", Format::kOnnx));
-  OrThrow(Pipeline(Registry::Standard(), threads).Fold(model->graph, options));
+  interrupt.Finish(
+      Pipeline(Registry::Standard(), threads, interrupt.callback()).Fold(model->graph, options));
   return {model};
 }
 
 Verification VerifyModels(const Source& reference, const Source& candidate,
                           const std::optional<ArraysIn>& inputs, int samples, uint64_t seed,
                           int steps, int threads) {
-  return OrThrow(Verify(reference.Load().model->graph, candidate.Load().model->graph,
-                        Evaluator(KernelRegistry::Standard(), threads),
-                        MakeVerifyOptions(inputs, samples, seed, steps)));
+  Interrupt interrupt;
+  return interrupt.Finish(
+      RunVerification(ModelOf(reference, interrupt)->graph, ModelOf(candidate, interrupt)->graph,
+                      Evaluator(KernelRegistry::Standard(), threads, nullptr, interrupt.callback()),
+                      MakeVerifyOptions(inputs, samples, seed, steps)));
 }
 
 std::map<std::string, Array> RunModel(const Source& source, const ArraysIn& inputs,
@@ -112,11 +119,13 @@ std::map<std::string, Array> RunModel(const Source& source, const ArraysIn& inpu
   NamedTensors outputs;
   {
     const nb::gil_scoped_release no_gil;
-    const Evaluator evaluator(KernelRegistry::Standard(), threads);
-    const SharedModel loaded = source.Load();
-    const Graph& graph = loaded.model->graph;
-    outputs = OrThrow(dump ? RunAndDump(graph, ToTensors(inputs), evaluator, *dump)
-                           : evaluator.RunNamed(graph, ToTensors(inputs)));
+    Interrupt interrupt;
+    const Evaluator evaluator(KernelRegistry::Standard(), threads, nullptr, interrupt.callback());
+    const std::shared_ptr<const Model> model = ModelOf(source, interrupt);
+    const NamedTensors fitted = OrThrow(FitInputs(model->graph, ToTensors(inputs)));
+    outputs =
+        interrupt.Finish(dump ? RunAndDump(model->graph, fitted, evaluator, *dump, model->sources)
+                              : evaluator.RunNamed(model->graph, fitted));
   }
   std::map<std::string, Array> arrays;
   for (const auto& [name, tensor] : outputs) arrays[name] = CopyArray(tensor);
@@ -128,7 +137,7 @@ void DefineFunctions(nb::module_& module) {
   const VerifyOptions defaults;
   module.def("load", LoadModel, NoGil(), "model"_a, nb::kw_only(), "keep_inputs"_a = no_names,
              "input_shapes"_a = nb::dict(),
-             "Reads a model. Its weights stay views of the file, or of the bytes.");
+             "Reads a model. What later happens to its files does not change it.");
   module.def("save", SaveModel, NoGil(), "model"_a, "path"_a, nb::kw_only(),
              "external_data"_a = false, "threads"_a = 0,
              "Writes a model in the format of the extension, and returns notes on what that took.");

@@ -34,6 +34,13 @@ void DefineLayer(nb::module_& module) {
       });
 }
 
+void DefineUnknownOp(nb::module_& module) {
+  nb::class_<UnknownOp>(module, "UnknownOp", "A node that lowbit only carries.")
+      .def_ro("name", &UnknownOp::name)
+      .def_ro("op", &UnknownOp::op)
+      .def_ro("may_hold_float_layer", &UnknownOp::may_hold_float_layer);
+}
+
 void DefineVerification(nb::module_& module) {
   nb::class_<TensorCheck>(module, "LayerCheck", "How one layer compared, over all samples.")
       .def_ro("name", &TensorCheck::layer)
@@ -93,6 +100,8 @@ void DefineLowering(nb::module_& module) {
                    })
       .def_prop_ro("target", [](Self self) { return self.lowering->report.target; })
       .def_prop_ro("layers", [](Self self) { return self.lowering->report.layers; })
+      .def_prop_ro("float_cells", [](Self self) { return self.lowering->report.float_cells; })
+      .def_prop_ro("unknown_ops", [](Self self) { return self.lowering->report.unknown_ops; })
       .def_prop_ro("verification", [](Self self) { return self.lowering->verification; })
       .def_prop_ro("integer_only", [](Self self) { return self.lowering->report.integer_only; })
       .def("to_json", [](Self self) { return JsonReport(*self.lowering); })
@@ -105,6 +114,7 @@ void DefineLowering(nb::module_& module) {
 
 void DefineReportClasses(nb::module_& module) {
   DefineLayer(module);
+  DefineUnknownOp(module);
   DefineVerification(module);
   DefineAudit(module);
   DefineLowering(module);

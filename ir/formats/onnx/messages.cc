@@ -1,6 +1,7 @@
 #include "lowbit/ir/formats/onnx/messages.h"
 
 #include "absl/strings/escaping.h"
+#include "lowbit/ir/formats/metadata.h"
 
 namespace lowbit::onnx {
 namespace {
@@ -20,7 +21,7 @@ void ReadMetadata(FieldReader& in, uint32_t field, Metadata& metadata,
                   absl::string_view prefix = "") {
   if (Bytes entry; in.Read(field, entry)) {
     const auto [key, value] = ParsePair(entry);
-    metadata.emplace_back(absl::StrCat(prefix, key), value);
+    metadata.emplace_back(prefix.empty() ? StoredKey(key) : absl::StrCat(prefix, key), value);
   }
 }
 

@@ -19,15 +19,12 @@ struct NamedTensor {
 
 class TensorReader {
  public:
-  TensorReader(const SharedBytes& file, std::string path)
-      : owner_(file.owner), path_(std::move(path)) {}
+  TensorReader(const SharedBytes& file, std::string path, const FileReader& read_file)
+      : owner_(file.owner), path_(std::move(path)), read_file_(&read_file) {}
 
   // Errors name the tensor.
   absl::StatusOr<NamedTensor> Read(Bytes message);
   absl::StatusOr<NamedTensor> ReadSparse(Bytes message);
-
-  // The size of the external files read so far.
-  int64_t external_bytes() const { return external_bytes_; }
 
  private:
   struct Header;
@@ -38,8 +35,8 @@ class TensorReader {
 
   std::shared_ptr<const void> owner_;
   std::string path_;
+  const FileReader* read_file_;
   std::map<absl::string_view, SharedBytes> external_files_;
-  int64_t external_bytes_ = 0;
   int64_t sparse_bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "lowbit/ir/formats/metadata.h"
 #include "lowbit/ir/formats/openvino/graph_reader.h"
 #include "lowbit/ir/formats/openvino/openvino.h"
 #include "lowbit/ir/formats/openvino/xml.h"
@@ -30,7 +31,8 @@ Metadata ReadMetadata(pugi::xml_node net) {
   }
   for (const pugi::xml_node entry : net.child("rt_info")) {
     if (const pugi::xml_attribute value = entry.attribute("value")) {
-      metadata.emplace_back(entry.attribute("name").as_string(entry.name()), value.value());
+      metadata.emplace_back(StoredKey(entry.attribute("name").as_string(entry.name())),
+                            value.value());
     } else {
       metadata.emplace_back(openvino::kInfoKey, openvino::PrintXml(entry));
     }
@@ -58,7 +60,13 @@ absl::StatusOr<Model> ReadNet(pugi::xml_node net, openvino::ReadContext& context
 }  // namespace
 
 std::string WeightsPathOf(const std::string& xml_path) {
-  return std::filesystem::path(xml_path).replace_extension(".bin").string();
+  namespace fs = std::filesystem;
+  const fs::path usual = fs::path(xml_path).replace_extension(".bin");
+  const fs::path capitals = fs::path(xml_path).replace_extension(".BIN");
+  std::error_code ignored;
+  const bool in_capitals = fs::path(xml_path).extension() != ".xml" &&
+                           !fs::exists(usual, ignored) && fs::exists(capitals, ignored);
+  return in_capitals ? capitals : usual;
 }
 
 absl::StatusOr<Model> DecodeOpenVino(absl::string_view xml,
@@ -70,9 +78,6 @@ absl::StatusOr<Model> DecodeOpenVino(absl::string_view xml,
     const bool cut_short = before.size() + 1 >= xml.size();
     return Invalid(path, ":", std::count(before.begin(), before.end(), '\n') + 1, ": the XML is ",
                    cut_short ? "cut short: " : "malformed: ", parsed.description());
-  }
-  if (weights.ok() && options.bytes_read != nullptr) {
-    *options.bytes_read += std::ssize(weights->bytes);
   }
   const std::string weights_path = WeightsPathOf(path);
   openvino::ReadContext context = {.weights = CheckWeights(weights, weights_path),

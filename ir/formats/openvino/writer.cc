@@ -1,4 +1,4 @@
-#include "absl/strings/match.h"
+#include "lowbit/ir/formats/metadata.h"
 #include "lowbit/ir/formats/openvino/graph_writer.h"
 #include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/formats/openvino/openvino.h"
@@ -12,11 +12,12 @@ absl::Status WriteMetadata(const Metadata& metadata, pugi::xml_node net) {
   pugi::xml_node info;
   for (const auto& [key, value] : metadata) {
     if (key == openvino::kSectionKey) LOWBIT_RETURN_IF_ERROR(openvino::AppendXml(net, value));
-    if (absl::StartsWith(key, "openvino:") || absl::StartsWith(key, "onnx:")) continue;
+    const std::optional<absl::string_view> own = UserKey(key);
+    if (!own) continue;
     // Even an empty <rt_info> would hide the sections of an old IR from OpenVINO.
     if (info.empty()) info = net.append_child("rt_info");
     const pugi::xml_node entry = info.append_child("info");
-    openvino::SetAttribute(entry, "name", key);
+    openvino::SetAttribute(entry, "name", *own);
     openvino::SetAttribute(entry, "value", value);
   }
   return openvino::AppendInfo(net, metadata, openvino::kInfoKey);

@@ -16,6 +16,7 @@ std::string PrintXml(pugi::xml_node xml);
 // Appends `xml` in lines that are indented for an element this deep.
 void PrintIndented(pugi::xml_node xml, int depth, std::string& text);
 
+// Bytes that XML cannot hold become octal escapes, here and in AppendXml.
 void SetAttribute(pugi::xml_node element, const char* name, absl::string_view value);
 
 // Appends XML that was kept as text. Fails if it is malformed.

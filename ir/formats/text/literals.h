@@ -18,6 +18,8 @@ std::string PrintType(const TensorType& type);
 TensorType ParseType(Scanner& in);
 
 std::string PrintTensor(const Tensor& tensor);
+// `filled` counts as Scanner::filled will, so that a file stays within the limit on that.
+std::string PrintTensor(const Tensor& tensor, int64_t& filled);
 // If a glance shows that PrintTensor would write much base64, all that it writes before that.
 std::optional<std::string> PrintBeforeBase64(const Tensor& tensor);
 Tensor ParseTensor(Scanner& in);

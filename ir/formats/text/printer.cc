@@ -26,8 +26,14 @@ std::string PrintLabels(const std::string& name, const Metadata& metadata) {
 class Printer {
  public:
   // With a `file`, all the text up to the last large constant goes there, and Print gives the rest.
-  Printer(const Graph& graph, const OpRegistry& ops, int depth, FileContents* file = nullptr)
-      : graph_(graph), ops_(ops), depth_(depth), file_(file), spellings_(graph.value_capacity()) {}
+  Printer(const Graph& graph, const OpRegistry& ops, int depth, int64_t& filled,
+          FileContents* file = nullptr)
+      : graph_(graph),
+        ops_(ops),
+        depth_(depth),
+        filled_(filled),
+        file_(file),
+        spellings_(graph.value_capacity()) {}
 
   std::string Print() && {
     out_ = "graph(";
@@ -82,7 +88,7 @@ class Printer {
   void PrintConstant(const Tensor& tensor) {
     const auto start = file_ != nullptr ? text::PrintBeforeBase64(tensor) : std::nullopt;
     if (!start) {
-      out_ += text::PrintTensor(tensor);
+      out_ += text::PrintTensor(tensor, filled_);
       return;
     }
     file_->pieces.emplace_back(std::exchange(out_, std::string(1, '"')) + *start);
@@ -103,7 +109,7 @@ class Printer {
     Define(graph_.output(node));
     absl::StrAppend(&out_, ": ", text::PrintType(graph_.type(graph_.output(node))));
     if (const Tensor& fallback = graph_.Match<Parameter>(node)->fallback) {
-      absl::StrAppend(&out_, " = ", text::PrintTensor(fallback));
+      absl::StrAppend(&out_, " = ", text::PrintTensor(fallback, filled_));
     }
     out_ += PrintLabels(graph_.name(node), graph_.metadata(node));
   }
@@ -144,14 +150,16 @@ class Printer {
     // The defaults of a user's op are not known here, so all its attributes are printed.
     const Op* defaults = ops_.Find(op.name());
     if (defaults != nullptr && defaults->op_class() != op.op_class()) defaults = nullptr;
-    const std::string attributes = text::PrintAttributes(
-        op, defaults, [&](const Graph& body) { return Printer(body, ops_, depth_ + 1).Print(); });
+    const std::string attributes = text::PrintAttributes(op, defaults, [&](const Graph& body) {
+      return Printer(body, ops_, depth_ + 1, filled_).Print();
+    });
     if (!attributes.empty()) absl::StrAppend(&out_, " {", attributes, "}");
   }
 
   const Graph& graph_;
   const OpRegistry& ops_;
   int depth_;
+  int64_t& filled_;
   FileContents* file_;
   std::vector<std::string> spellings_;  // By value.
   absl::flat_hash_map<absl::string_view, int> name_counts_;
@@ -161,7 +169,8 @@ class Printer {
 }  // namespace
 
 std::string PrintGraph(const Graph& graph) {
-  return Printer(graph, OpRegistry::Standard(), 0).Print().append("\n");
+  int64_t filled = 0;
+  return Printer(graph, OpRegistry::Standard(), 0, filled).Print().append("\n");
 }
 
 absl::StatusOr<EncodedModel> EncodeText(const Model& model, const std::string& path) {
@@ -170,8 +179,9 @@ absl::StatusOr<EncodedModel> EncodeText(const Model& model, const std::string& p
   file.path = path;
   file.pieces.emplace_back(
       absl::StrCat("lowbit ", kTextVersion, PrintLabels(model.name, model.metadata), "\n"));
+  int64_t filled = 0;
   file.pieces.emplace_back(
-      Printer(model.graph, OpRegistry::Standard(), 0, &file).Print().append("\n"));
+      Printer(model.graph, OpRegistry::Standard(), 0, filled, &file).Print().append("\n"));
   return encoded;
 }
 

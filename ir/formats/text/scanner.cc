@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "lowbit/ir/formats/printable.h"
 
 namespace lowbit::text {
 namespace {
@@ -25,7 +26,7 @@ bool IsWord(absl::string_view text) {
 }
 
 std::string Quote(absl::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+  return absl::StrCat("\"", Printable(absl::Utf8SafeCEscape(text)), "\"");
 }
 
 std::string QuoteIfNeeded(absl::string_view name) {

@@ -49,6 +49,9 @@ class Scanner {
   // Items between brackets, with commas between them and maybe after the last.
   void List(char open, char close, absl::FunctionRef<void()> item);
 
+  // How many elements single values have filled so far.
+  int64_t& filled() { return filled_; }
+
  private:
   void Advance(size_t count);
 
@@ -56,6 +59,7 @@ class Scanner {
   std::string path_;
   int first_line_;
   size_t position_ = 0;
+  int64_t filled_ = 0;
   absl::Status status_;
 };
 

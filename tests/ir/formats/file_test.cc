@@ -51,7 +51,7 @@ TEST_F(FileTest, StreamsLazyTensorsAmongSmallPieces) {
   for (int64_t i = 0; i < kBytes; ++i) expected += ByteAt(i);
   expected += "ok";
   for (const int threads : {1, 3}) {
-    ASSERT_OK(WriteFiles({file}, threads));
+    ASSERT_OK(WriteFiles({file}, {.threads = threads}));
     EXPECT_TRUE(Read(path_) == expected);
   }
   EXPECT_TRUE(file.ToString() == expected);

@@ -1,0 +1,13 @@
+// Finds the rewrites that would lower the layers left in float, by trying them.
+#pragma once
+
+#include "lowbit/passes/pipeline.h"
+
+namespace lowbit {
+
+// `report` is that of lowering `original` with `options`. Lowers it again with each rewrite that
+// was off, and names the first that makes a float layer integer in that layer's hint.
+absl::Status AddRewriteHints(const Graph& original, const PassOptions& options,
+                             const Pipeline& pipeline, Report& report);
+
+}  // namespace lowbit
