@@ -50,6 +50,8 @@ constexpr Format kFormats[] = {
     {"u64", 64, Family::kUnsigned},
     {"i64", 64, Family::kSigned},
     {"f4e2m1", 4, Family::kFloat, 1, 1, 0x7, 0x7},
+    {"f6e2m3", 6, Family::kFloat, 3, 1, 0x1f, 0x1f},
+    {"f6e3m2", 6, Family::kFloat, 2, 3, 0x1f, 0x1f},
     {"f8e4m3", 8, Family::kFloat, 3, 7, 0x7e, 0x7f},
     {"f8e4m3fnuz", 8, Family::kFloat, 3, 8, 0x7f, 0x80},
     {"f8e5m2", 8, Family::kFloat, 2, 15, 0x7b, 0x7e, 0x7c},
@@ -85,7 +87,11 @@ uint64_t LoadBits(int bits, const std::byte* data, int64_t index) {
   if (bits == 32) return Load<uint32_t>(data, index);
   if (bits == 16) return Load<uint16_t>(data, index);
   if (bits > 64) return 0;
-  return (Load<uint8_t>(data, index * bits / 8) >> (index * bits % 8)) & ((1U << bits) - 1);
+  const int64_t first = index * bits / 8;
+  const int64_t shift = index * bits % 8;
+  uint32_t window = Load<uint8_t>(data, first);
+  if (shift + bits > 8) window |= uint32_t{Load<uint8_t>(data, first + 1)} << 8;
+  return (window >> shift) & ((1U << bits) - 1);
 }
 
 void StoreBits(int bits, std::byte* data, int64_t index, uint64_t code) {
@@ -95,9 +101,12 @@ void StoreBits(int bits, std::byte* data, int64_t index, uint64_t code) {
   if (bits == 16) return Store(data, index, static_cast<uint16_t>(code));
   if (bits > 64) return;
   const int64_t shift = index * bits % 8;
-  const uint32_t mask = ((1U << bits) - 1) << shift;
-  std::byte& byte = data[index * bits / 8];
-  byte = (byte & static_cast<std::byte>(~mask)) | static_cast<std::byte>((code << shift) & mask);
+  std::byte* byte = data + index * bits / 8;
+  code <<= shift;
+  // An element of 6 bits may reach into the next byte.
+  for (uint32_t mask = ((1U << bits) - 1) << shift; mask != 0; mask >>= 8, code >>= 8, ++byte) {
+    *byte = (*byte & static_cast<std::byte>(~mask)) | static_cast<std::byte>(code & mask);
+  }
 }
 
 double PowerOfTwo(int exponent) {
@@ -136,7 +145,7 @@ uint32_t EncodeFloat(ElementType type, double value) {
   const Format& format = FormatOf(type);
   if (type == kF8E8M0) return EncodeExponent(format, std::fabs(value));
   const uint32_t sign = std::signbit(value) ? format.sign_bit() : 0;
-  if (std::isnan(value)) return type == kF4E2M1 ? format.nan : format.nan | sign;
+  if (std::isnan(value)) return format.bits < 8 ? format.nan : format.nan | sign;
   const double magnitude = std::min(std::fabs(value), PowerOfTwo(200));
   const int least = 1 - format.bias;
   const int exponent = std::max(ExponentOf(magnitude), least);

@@ -27,6 +27,8 @@ enum class ElementType : uint8_t {
   kU64,
   kI64,
   kF4E2M1,
+  kF6E2M3,
+  kF6E3M2,
   kF8E4M3,
   kF8E4M3Fnuz,
   kF8E5M2,
@@ -47,7 +49,7 @@ std::optional<ElementType> ParseElementType(absl::string_view name);
 
 int BitWidth(ElementType type);    // 0 for kUnknown and kString.
 bool IsInteger(ElementType type);  // Not kBool.
-bool IsFloat(ElementType type);    // The 4- and 8-bit ones too.
+bool IsFloat(ElementType type);    // Those of 8 bits and fewer too.
 bool IsSigned(ElementType type);
 
 // The integer type of exactly this width, if there is one.
@@ -76,7 +78,7 @@ int64_t ByteSize(ElementType type, int64_t count);
 double LoadReal(ElementType type, const std::byte* data, int64_t index);
 int64_t LoadInteger(ElementType type, const std::byte* data, int64_t index);
 
-// Writes element `index`, rounding once to nearest even. Integers and the 4- and 8-bit floats
+// Writes element `index`, rounding once to nearest even. Integers and floats of 8 bits or fewer
 // saturate; wider floats overflow to infinity. NaN becomes the integer 0.
 void StoreReal(ElementType type, std::byte* data, int64_t index, double value);
 // Keeps all 64 bits. Narrower integer types wrap.

@@ -44,7 +44,9 @@ const Encoding* PackedEncoding(ElementType type, bool wraps) {
 
 // The type through which vector loops can convert with just one rounding.
 std::optional<ElementType> HubBetween(ElementType from, ElementType to, bool saturate) {
-  if (from == kF8E8M0 || to == kF8E8M0) return std::nullopt;
+  for (const ElementType type : {from, to}) {
+    if (type == kF8E8M0 || BitWidth(type) == 6) return std::nullopt;
+  }
   const bool is_narrow = BitWidth(from) <= 16;
   if (!IsFloat(from) && !IsFloat(to) && (is_narrow || from == kI32 || to == kI32)) return kI32;
   if (is_narrow || from == kF32 || to == kF32) return kF32;
@@ -115,7 +117,10 @@ void Converter::Plan(const Loops& loops, ElementType hub, bool saturate) {
 
 void Converter::ConvertOne(const std::byte* in, int64_t in_index, std::byte* out,
                            int64_t out_index) const {
-  if (to_bits_ < 8 && out_index * to_bits_ % 8 == 0) out[out_index * to_bits_ / 8] = std::byte{0};
+  // A byte is cleared by the first element that reaches it.
+  if (const int64_t used = ByteSize(to_, out_index); to_bits_ < 8) {
+    std::fill(out + used, out + ByteSize(to_, out_index + 1), std::byte{0});
+  }
   if (!IsFloat(from_) && IsInteger(to_)) {
     return StoreInteger(to_, out, out_index, LoadInteger(from_, in, in_index));
   }

@@ -220,8 +220,8 @@ absl::StatusOr<Dim> RangeLength(const Operands& in) {
     }
   }
   const auto [start, limit, step] = values;
-  const double span =
-      IsFloat(in.element(0)) ? RoundTo(in.element(0), limit - start) : limit - start;
+  const bool in_f32 = IsFloat(in.element(0)) && in.element(0) != ElementType::kF64;
+  const double span = in_f32 ? RoundTo(ElementType::kF32, limit - start) : limit - start;
   const double length = std::ceil(span / step);
   if (step == 0 || std::isnan(length) || length > kMaxElements) {
     return Invalid("cannot count from ", start, " to ", limit, " in steps of ", step);

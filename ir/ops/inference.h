@@ -7,7 +7,7 @@
 namespace lowbit {
 
 inline bool IsNumber(ElementType type) { return IsInteger(type) || IsFloat(type); }
-// The 4- and 8-bit floats, which store numbers but are not computed in.
+// The floats of 8 bits or fewer, which store numbers but are not computed in.
 inline bool IsTinyFloat(ElementType type) { return IsFloat(type) && BitWidth(type) <= 8; }
 
 struct TypeSet {

@@ -45,22 +45,7 @@ absl::Status CheckGrid(const Operands& in, const Blocks& blocks) {
 // Operand `port` in the working type, repeated within each block.
 ValueId GridParameter(Builder& builder, const Arithmetic& f, ValueSpan inputs, int port,
                       const Blocks& blocks) {
-  const ValueId parameter = f.Widen(Optional(inputs, port));
-  if (parameter == kNoValue || blocks.size <= 1) return parameter;
-  const Shape shape = builder.shape(parameter);
-  if (shape.elements() == 1) return parameter;
-  if (const absl::StatusOr<int> axis = NormalizeAxis(blocks.axis, shape.rank());
-      axis.ok() && shape[*axis].value() == 1) {
-    return parameter;
-  }
-  const auto integer = [&](int64_t value) {
-    return builder.Constant(Tensor::FromIntegers(ElementType::kI64, {}, {value}));
-  };
-  const ValueId extents = builder.Add(ShapeOf{}, {inputs[0]});
-  const ValueId extent = builder.Add(Gather{}, {extents, integer(blocks.axis)});
-  const ValueId positions = builder.Add(Range{}, {integer(0), extent, integer(1)});
-  const ValueId block = builder.Add(kDivide, {positions, integer(blocks.size)});
-  return builder.Add(Gather{.axis = blocks.axis}, {parameter, block});
+  return blocks.Repeat(builder, f.Widen(Optional(inputs, port)), inputs[0]);
 }
 
 ValueId RoundMagnitude(const Arithmetic& f, ValueId magnitude, Rounding rounding) {
@@ -94,6 +79,24 @@ ValueId Saturate(Builder& builder, ValueId x, const Interval& codes) {
 }
 
 }  // namespace
+
+ValueId Blocks::Repeat(Builder& builder, ValueId parameter, ValueId data) const {
+  if (parameter == kNoValue || size <= 1) return parameter;
+  const Shape shape = builder.shape(parameter);
+  if (shape.elements() == 1) return parameter;
+  if (const absl::StatusOr<int> index = NormalizeAxis(axis, shape.rank());
+      index.ok() && shape[*index].value() == 1) {
+    return parameter;
+  }
+  const auto integer = [&](int64_t value) {
+    return builder.Constant(Tensor::FromIntegers(ElementType::kI64, {}, {value}));
+  };
+  const ValueId extents = builder.Add(ShapeOf{}, {data});
+  const ValueId extent = builder.Add(Gather{}, {extents, integer(axis)});
+  const ValueId positions = builder.Add(Range{}, {integer(0), extent, integer(1)});
+  const ValueId block = builder.Add(kDivide, {positions, integer(size)});
+  return builder.Add(Gather{.axis = axis}, {parameter, block});
+}
 
 Interval Quantize::codes() const {
   const Interval range = RangeOf(type);
@@ -195,12 +198,12 @@ absl::StatusOr<Values> FakeQuantize::Decompose(Builder& builder, ValueSpan input
                   type == ElementType::kUnknown ? data : type);
 }
 
-FieldList FakeConvert::Fields() { return {{"storage", &storage}}; }
+FieldList FakeConvert::Fields() { return {{"storage", &storage}, {"via_f16", &via_f16}}; }
 
 absl::StatusOr<TensorType> FakeConvert::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(CheckGrid(in, {}));
   LOWBIT_RETURN_IF_ERROR(ExpectElements(in, 0, kFloats));
-  LOWBIT_RETURN_IF_ERROR(ExpectType(storage, {IsTinyFloat, "a 4- or 8-bit float"}));
+  LOWBIT_RETURN_IF_ERROR(ExpectType(storage, {IsTinyFloat, "a float of 8 bits or fewer"}));
   return in.type(0);
 }
 
@@ -209,7 +212,8 @@ absl::StatusOr<Values> FakeConvert::Decompose(Builder& builder, ValueSpan inputs
   const Arithmetic f(builder, type);
   const ValueId scale = f.Widen(inputs[1]);
   const ValueId shift = f.Widen(Optional(inputs, 2));
-  const ValueId x = f.Apply(B::kSubtract, f.Apply(B::kMultiply, f.Widen(inputs[0]), scale), shift);
+  ValueId x = f.Apply(B::kSubtract, f.Apply(B::kMultiply, f.Widen(inputs[0]), scale), shift);
+  if (via_f16) x = builder.ConvertTo(x, ElementType::kF16);
   const ValueId rounded = f.Widen(builder.ConvertTo(x, storage));
   return f.Finish(f.Apply(B::kDivide, f.Apply(B::kAdd, rounded, shift), scale), type);
 }

@@ -12,10 +12,13 @@ namespace lowbit {
 struct Blocks {
   int64_t axis = 0;
   int64_t size = 0;
+
+  // A scale or zero point of `data`, repeated within each block so that it broadcasts.
+  ValueId Repeat(Builder& builder, ValueId parameter, ValueId data) const;
 };
 
 // (x, scale, [zero]). Codes: clamp(round(x / scale) + zero, low, high). NaN gives `low`.
-// A 4- or 8-bit float `type` rounds x / scale + zero to that type instead.
+// A float `type` of 8 bits or fewer rounds x / scale + zero to that type instead.
 struct Quantize {
   static constexpr absl::string_view kName = "quantize";
 
@@ -79,6 +82,7 @@ struct FakeConvert {
   static constexpr absl::string_view kName = "fake_convert";
 
   ElementType storage = ElementType::kF8E4M3;
+  bool via_f16 = false;  // Whether f8 rounds to f16 first, as in OpenVINO.
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;

@@ -82,7 +82,7 @@ double SourceCoordinate(Resize::Coordinates mode, const Resampling& resampling, 
     case Resize::Coordinates::kPytorchHalfPixel:
       return output > 1 ? center - 0.5 : 0;
     case Resize::Coordinates::kAlignCorners:
-      return output > 1 ? position * (input - 1) / (asked - 1) : 0;
+      return output > 1 ? position * (input - 1) / (output - 1) : 0;
     case Resize::Coordinates::kAsymmetric:
       return position * input / asked;
     case Resize::Coordinates::kTfHalfPixel:

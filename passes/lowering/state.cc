@@ -193,6 +193,7 @@ struct Rounding {
   ElementType storage;
   double scale = 1;
   double shift = 0;
+  bool via_f16 = false;
 
   bool operator==(const Rounding&) const = default;
 };
@@ -205,7 +206,7 @@ std::optional<Rounding> MatchRounding(const Graph& graph, NodeId node) {
   const std::optional<Param> shift =
       shift_operand == kNoValue ? Param(0) : Param::Of(graph, shift_operand);
   if (!scale || !shift || !scale->is_scalar() || !shift->is_scalar()) return std::nullopt;
-  return Rounding{op->storage, scale->scalar(), shift->scalar()};
+  return Rounding{op->storage, scale->scalar(), shift->scalar(), op->via_f16};
 }
 
 // The two halves of a FakeConvert, with the same arithmetic.
@@ -214,6 +215,7 @@ ValueId AddEncoded(Builder& builder, ValueId real, const Rounding& rounding) {
   ValueId x = builder.ConvertTo(real, type);
   if (rounding.scale != 1) x = builder.Add(kMultiply, {x, builder.Scalar(type, rounding.scale)});
   if (rounding.shift != 0) x = builder.Add(kSubtract, {x, builder.Scalar(type, rounding.shift)});
+  if (rounding.via_f16) x = builder.ConvertTo(x, ElementType::kF16);
   return builder.ConvertTo(x, rounding.storage);
 }
 

@@ -15,6 +15,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 from onnx.reference import ReferenceEvaluator
 
-CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 INT4_OPSET = 21
 NO_RUNTIME = "no runtime"
 # Their expected values contradict the standard, so they are reported and not counted as faults.
@@ -46,21 +48,20 @@ class Case:
     expected: list[Any]
 
 
-def load_value(path: Path, info: onnx.ValueInfoProto) -> Any:
-    data = path.read_bytes()
-    if info.type.HasField("sequence_type"):
-        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
-    if info.type.HasField("optional_type"):
-        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
-    return numpy_helper.to_array(TensorProto.FromString(data))
+def as_array(value: Any) -> Any:
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [as_array(element) for element in value]
+    return None if value is None else np.asarray(value)
 
 
-def load_case(folder: Path) -> Case:
-    model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
-    graph = model.graph
-    feeds = {v.name: load_value(data / f"input_{i}.pb", v) for i, v in enumerate(graph.input)}
-    expected = [load_value(data / f"output_{i}.pb", v) for i, v in enumerate(graph.output)]
-    return Case(model, feeds, expected)
+def load_case(test: TestCase) -> Case:
+    assert test.model is not None and test.data_sets is not None
+    inputs, outputs = test.data_sets[0]
+    names = [value.name for value in test.model.graph.input]
+    feeds = dict(zip(names, map(as_array, inputs), strict=True))
+    return Case(test.model, feeds, [as_array(value) for value in outputs])
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -237,27 +238,28 @@ class Suite:
 
 def main() -> int:
     warnings.simplefilter("ignore")
-    folders = sorted(CASES.glob(sys.argv[2] if len(sys.argv) > 2 else "*"))
+    pattern = sys.argv[2] if len(sys.argv) > 2 else "*"
+    tests = [test for test in collect_testcases() if fnmatch(test.name, pattern)]
     failures = 0
     disputed: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         suite = Suite(sys.argv[1], Path(scratch))
-        for folder in folders:
+        for test in tests:
             try:
-                suite.check(load_case(folder))
+                suite.check(load_case(test))
             except Exception as error:  # noqa: BLE001 (Whatever goes wrong is this case's verdict.)
-                reason = next((why for glob, why in DISPUTED.items() if folder.match(glob)), None)
+                reason = next((why for glob, why in DISPUTED.items() if fnmatch(test.name, glob)), None)
                 if reason and "other values" in str(error):
                     disputed[reason] += 1
                     continue
                 failures += 1
-                print(f"{folder.name}: {' '.join(str(error).split())[:300]}", flush=True)
+                print(f"{test.name}: {' '.join(str(error).split())[:300]}", flush=True)
     print(f"{len(suite.mapped_ops)} mapped ops: {' '.join(sorted(suite.mapped_ops))}")
     for what, count in [*sorted(suite.counts.items()), *disputed.items()]:
         print(f"{count:5} {what}")
-    passed = len(folders) - failures - disputed.total()
-    print(f"{passed}/{len(folders)} pass, {failures} fail, with onnx {onnx.__version__}")
-    return 1 if failures or not folders else 0
+    passed = len(tests) - failures - disputed.total()
+    print(f"{passed}/{len(tests)} pass, {failures} fail, with onnx {onnx.__version__}")
+    return 1 if failures or not tests else 0
 
 
 if __name__ == "__main__":

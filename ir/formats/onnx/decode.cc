@@ -4,6 +4,7 @@
 #include "lowbit/ir/formats/onnx/local_functions.h"
 #include "lowbit/ir/formats/onnx/node_reader.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
+#include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/formats/onnx/scope.h"
 #include "lowbit/ir/formats/reading.h"
 #include "lowbit/ir/ops/boundary.h"
@@ -105,7 +106,6 @@ class ModelReader {
     return std::move(target.graph());
   }
 
-  int64_t external_bytes() const { return tensors_.external_bytes(); }
   bool used_declarations() const { return used_declarations_; }
   // Lower than the trust given if a declaration proved stale.
   Trust earned_trust() const { return earned_; }
@@ -257,7 +257,12 @@ absl::StatusOr<Values> ModelReader::ReadOp(Context& context, const NodeProto& pr
   // QONNX files often leave their domain out of the imports.
   ResolvedNode node = {proto, opset == context.opsets.end() ? 1 : opset->second, std::move(inputs)};
   LOWBIT_RETURN_IF_ERROR(ReadBodies(context, node));
-  absl::StatusOr<std::optional<Values>> results = NodeReader(node, context.target, tensors_).Read();
+  // Ops of other domains are written back as standard ones, so they too depend on that set.
+  absl::StatusOr<std::optional<Values>> results = std::nullopt;
+  const auto standard = proto.domain.empty() ? opset : context.opsets.find("");
+  if (standard == context.opsets.end() || standard->second <= kNewestOpset) {
+    results = NodeReader(node, context.target, tensors_).Read();
+  }
   // Models branch on shapes, so a branch that is never taken may not fit them.
   if (!results.ok() && !context.in_branch) return results.status();
   if (std::optional<Values> values = std::move(results).value_or(std::nullopt))
@@ -363,14 +368,13 @@ absl::StatusOr<Model> ReadModel(const SharedBytes& file, const std::string& path
   const GraphProto main = ParseGraph(*proto.graph);
   if (main.outputs.empty()) return Invalid("the graph has no outputs");
   for (Trust trust = Trust::kShapes;;) {
-    ModelReader reader(proto, TensorReader(file, path), options, trust);
+    ModelReader reader(proto, TensorReader(file, path, options.read_file), options, trust);
     absl::StatusOr<Graph> graph = reader.Read(main);
     if (reader.used_declarations() && (!graph.ok() || reader.earned_trust() < trust)) {
       trust = trust == Trust::kShapes ? Trust::kElements : Trust::kNothing;
       continue;
     }
     if (!graph.ok()) return graph.status();
-    if (options.bytes_read != nullptr) *options.bytes_read += reader.external_bytes();
     proto.metadata.insert(proto.metadata.end(), main.metadata.begin(), main.metadata.end());
     return Model{*std::move(graph), std::string(main.name), std::move(proto.metadata)};
   }

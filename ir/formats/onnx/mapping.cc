@@ -98,9 +98,8 @@ void Bind(Binder& b, Reshape& op) {
 
 void Bind(Binder& b, DepthToSpace& op) {
   b.Int("blocksize", op.block, std::nullopt, 1);
-  if (op.inverse) return;
   absl::string_view mode = op.depth_first ? "CRD" : "DCR";
-  b.Text("mode", mode, "DCR", 11);
+  b.Text("mode", mode, "DCR", op.inverse ? 28 : 11);
   op.depth_first = mode == "CRD";
 }
 

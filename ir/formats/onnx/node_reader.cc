@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/reshaping.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr absl::string_view kMicrosoftDomain = "com.microsoft";
 
-const ReadFunctions* ReadersOf(absl::string_view domain) {
+const ReadFunctions* ReadersOf(absl::string_view domain, int64_t opset) {
   static const ReadFunctions standard = [] {
     ReadFunctions all = StandardReaders();
     all.merge(QuantizedReaders());
@@ -23,7 +24,7 @@ const ReadFunctions* ReadersOf(absl::string_view domain) {
   static const ReadFunctions microsoft = MicrosoftReaders();
   static const ReadFunctions qonnx = QonnxReaders();
   if (domain.empty()) return &standard;
-  if (domain == kMicrosoftDomain) return &microsoft;
+  if (domain == kMicrosoftDomain) return opset <= 1 ? &microsoft : nullptr;
   const bool is_qonnx = domain == "qonnx.custom_op.general" || domain == "finn.custom_op.general" ||
                         domain == "onnx.brevitas";
   return is_qonnx ? &qonnx : nullptr;
@@ -169,7 +170,7 @@ NodeReader::NodeReader(const ResolvedNode& node, GraphUnderway& target, TensorRe
       inputs_(node.inputs) {}
 
 absl::StatusOr<std::optional<Values>> NodeReader::Read() {
-  const ReadFunctions* readers = ReadersOf(proto().domain);
+  const ReadFunctions* readers = ReadersOf(proto().domain, opset());
   if (readers == nullptr) return std::nullopt;
   const auto reader = readers->find(proto().type);
   const Mapping* mapping = proto().domain.empty() ? FindMapping(proto().type) : nullptr;
@@ -243,7 +244,7 @@ absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared) 
   for (const AttributeProto& attribute : proto().attributes) {
     LOWBIT_ASSIGN_OR_RETURN(op.attributes.emplace_back(), Carry(attribute));
   }
-  if (!op.results.empty()) {
+  if (!op.results.empty() && opset() <= kNewestOpset) {
     const TensorType inferred = FirstResultType(proto(), input_type(0));
     op.results[0] =
         inferred.shape.is_static() ? inferred : Merge(inferred, op.results[0]).value_or(inferred);

@@ -115,6 +115,9 @@ int SinceOf(ElementType type) {
     case kU2:
     case kI2:
       return 25;
+    case kF6E2M3:
+    case kF6E3M2:
+      return 28;
     default:
       return 1;
   }

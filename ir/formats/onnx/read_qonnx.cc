@@ -108,9 +108,8 @@ struct CodeRange {
   }
 };
 
-CodeRange ReadRange(NodeReader& n, bool narrow) {
-  return {n.attributes().IntOr("signed", 1) != 0,
-          n.attributes().IntOr("narrow", narrow ? 1 : 0) != 0};
+CodeRange ReadRange(NodeReader& n) {
+  return {n.attributes().IntOr("signed", 1) != 0, n.attributes().IntOr("narrow", 0) != 0};
 }
 
 // x / scale + zero
@@ -144,7 +143,7 @@ bool HasInputs(NodeReader& n, int count) {
 
 // (x, scale, zero, bits)
 Values ReadQuant(NodeReader& n) {
-  const CodeRange range = ReadRange(n, true);
+  const CodeRange range = ReadRange(n);
   const Quantize::Rounding rounding = ReadRounding(n, "ROUND");
   if (!HasInputs(n, 4)) return {};
   const ValueId scale = Scale(n, 1);
@@ -178,7 +177,7 @@ Values ReadBipolarQuant(NodeReader& n) {
 // Version 1 is (x, scale, zero, in_bits, out_bits): it drops low bits, and neither clamps nor
 // rescales. Version 2 is (x, scale, zero, in_bits, out_scale, out_bits).
 Values ReadTrunc(NodeReader& n) {
-  const CodeRange range = ReadRange(n, false);
+  const CodeRange range = ReadRange(n);
   const Quantize::Rounding rounding = ReadRounding(n, "FLOOR");
   const bool rescales = n.input_count() > 5;
   if (!HasInputs(n, rescales ? 6 : 5)) return {};

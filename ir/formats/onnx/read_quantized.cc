@@ -1,6 +1,9 @@
 // The quantized ops of the standard and of ONNX Runtime's com.microsoft domain.
 #include "lowbit/ir/formats/onnx/node_reader.h"
+#include "lowbit/ir/formats/onnx/schema.h"
+#include "lowbit/ir/formats/overhang.h"
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
@@ -21,6 +24,13 @@ Values GridOperands(NodeReader& n, Blocks& blocks) {
   return n.inputs();
 }
 
+// The type in which QuantizeLinear divides. Earlier operator sets leave it open.
+ElementType Precision(NodeReader& n) {
+  if (const int64_t given = n.attributes().IntOr("precision", 0)) return ElementOf(given);
+  const ElementType scale = n.input_type(1).element;
+  return n.opset() >= 23 && (scale == kF16 || scale == kBF16) ? scale : kF32;
+}
+
 Values ReadQuantize(NodeReader& n) {
   AttributeReader& attributes = n.attributes();
   Quantize op = {.saturate = attributes.IntOr("saturate", 1) != 0};
@@ -31,8 +41,14 @@ Values ReadQuantize(NodeReader& n) {
   } else if (data_type != 0) {
     op.type = ElementOf(data_type);
   }
-  const int64_t precision = attributes.IntOr("precision", 0);
-  if (op.type == kUnknown || (precision != 0 && ElementOf(precision) != kF32)) return n.Decline();
+  const ElementType precision = Precision(n);
+  if (op.type == kUnknown || !IsFloat(precision) || BitWidth(precision) < 16) return n.Decline();
+  if (precision != kF32) {
+    const ValueId x = n.ConvertTo(inputs[0], precision);
+    const Blocks blocks = std::exchange(op.blocks, {});
+    const ValueId steps = n.Add(kDivide, {x, blocks.Repeat(n, n.ConvertTo(inputs[1], precision), x)});
+    return n.Emit(op, {steps, n.Scalar(kF32, 1), blocks.Repeat(n, Optional(inputs, 2), x)});
+  }
   if (n.element(inputs[0]) == kI32) inputs[0] = n.ConvertTo(inputs[0], kF32);
   if (n.element(inputs[1]) == kI32) inputs[1] = n.ConvertTo(inputs[1], kF32);
   return n.Emit(op, inputs);
@@ -102,8 +118,20 @@ Values Quantized(NodeReader& n, ValueId value, int port, int like = 0) {
 Op FloatOp(NodeReader& n) { return n.MappedOp(n.proto().type.substr(sizeof("QLinear") - 1)); }
 
 Values ReadQLinearUnary(NodeReader& n) {
-  n.attributes().Fixed("channels_last", 0);
   return Quantized(n, n.EmitOne(FloatOp(n), {Dequantized(n, 0)}), 3);
+}
+
+// Unlike AveragePool, it divides by the whole window if it counts padding.
+Values ReadQLinearAveragePool(NodeReader& n) {
+  n.attributes().Fixed("channels_last", 0);
+  auto op = n.Mapped<Pool>("AveragePool");
+  const ValueId x = Dequantized(n, 0);
+  n.Fail(op.Infer(n.operands({x})).status());
+  if (!n.status().ok()) return {};
+  const bool counts_overhang =
+      op.ceil_mode && op.count_padding && op.window.auto_pad == Window::AutoPad::kExplicit;
+  if (counts_overhang && !PadOverhang(op, n.shape(x))) return n.Decline();
+  return Quantized(n, n.EmitOne(std::move(op), {x}), 3);
 }
 
 Values ReadQLinearBinary(NodeReader& n) {
@@ -191,7 +219,7 @@ ReadFunctions MicrosoftReaders() {
       {"MatMulIntegerToFloat", ReadMatMulIntegerToFloat},
       {"QGemm", ReadQGemm},
       {"QLinearAdd", ReadQLinearBinary},
-      {"QLinearAveragePool", ReadQLinearUnary},
+      {"QLinearAveragePool", ReadQLinearAveragePool},
       {"QLinearConcat", ReadQLinearConcat},
       {"QLinearConv", ReadQLinearConv},
       {"QLinearGlobalAveragePool", ReadQLinearGlobalAveragePool},

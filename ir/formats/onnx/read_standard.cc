@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/onnx/node_reader.h"
+#include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -59,6 +60,7 @@ Values ReadClip(NodeReader& n) {
 }
 
 Values ReadRange(NodeReader& n) {
+  n.attributes().Fixed("stash_type", DataTypeOf(ElementType::kF32));
   return n.Emit(Range{}, {n.ScalarIfSingle(0), n.ScalarIfSingle(1), n.ScalarIfSingle(2)});
 }
 
@@ -80,6 +82,25 @@ Values ReadConvolution(NodeReader& n) {
   }
   if (n.input_count() > 3) n.Fail(Invalid("it has ", n.input_count(), " inputs, not 2 or 3"));
   return n.Emit(std::move(op), n.inputs());
+}
+
+// From operator set 29, the left operand may have any rank.
+Values ReadGemm(NodeReader& n) {
+  if (n.opset() < FindMapping("Gemm")->since) return n.Decline();
+  const auto op = n.Mapped<Gemm>();
+  const TensorType a = n.input_type(0);
+  if (n.opset() < 29 || a.rank() == 2) return n.Emit(op, n.inputs());
+  const bool scales = op.alpha != 1 || op.beta != 1;
+  if (n.input_type(1).rank() != 2 || (op.transpose_a && !a.shape.ranked()) ||
+      (scales && !IsFloat(a.element))) {
+    return n.Decline();
+  }
+  const auto times = [&](ValueId x, double factor) {
+    return factor == 1 ? x : n.Add(kMultiply, {x, n.Scalar(a.element, factor)});
+  };
+  const MatMul product = {op.transpose_a && a.rank() > 1, op.transpose_b};
+  const ValueId y = times(n.EmitOne(product, {n.input(0), n.input(1)}), op.alpha);
+  return {n.has(2) && op.beta != 0 ? n.Add(kAdd, {y, times(n.input(2), op.beta)}) : y};
 }
 
 // Whether `labels` is `batch` and then the two of `matrix` swapped. Absent if it is neither order.
@@ -155,8 +176,16 @@ Values ReadBatchNorm(NodeReader& n) {
     const ElementType x = n.input_type(0).element;
     if (x != ElementType::kUnknown && n.input_type(port).element != x) return n.Decline();
   }
-  return n.opset() < 7 ? n.Decline() : n.Emit(n.Mapped<BatchNorm>(), n.inputs());
+  if (n.opset() < 7) return n.Decline();
+  Values inputs = n.inputs();
+  if (n.input_type(0).rank() != 1) return n.Emit(n.Mapped<BatchNorm>(), inputs);
+  // A list is a batch with one channel.
+  inputs[0] = n.Add(Unsqueeze{{1}}, {inputs[0]});
+  return {n.Add(Squeeze{Ints{1}}, {n.EmitOne(n.Mapped<BatchNorm>(), inputs)})};
 }
+
+// ONNX Runtime also saves it in operator sets that lack it.
+Values ReadLayerNorm(NodeReader& n) { return n.Emit(n.Mapped<LayerNorm>(), n.inputs()); }
 
 Values ReadRecurrent(NodeReader& n) {
   constexpr int kPeepholePort = 7;
@@ -331,10 +360,12 @@ ReadFunctions StandardReaders() {
       {"Dropout", ReadDropout},
       {"Einsum", ReadEinsum},
       {"GRU", ReadRecurrent},
+      {"Gemm", ReadGemm},
       {"GlobalAveragePool", ReadGlobalPool},
       {"GlobalMaxPool", ReadGlobalPool},
       {"If", ReadIf},
       {"LSTM", ReadRecurrent},
+      {"LayerNormalization", ReadLayerNorm},
       {"LogSoftmax", ReadSoftmax},
       {"Loop", ReadLoop},
       {"Max", ReadVariadic},

@@ -8,6 +8,9 @@
 
 namespace lowbit::onnx {
 
+// A later operator set may give any op another meaning.
+inline constexpr int64_t kNewestOpset = 29;
+
 struct ModelField {
   static constexpr uint32_t kIrVersion = 1, kProducer = 2, kProducerVersion = 3, kDomain = 4,
                             kVersion = 5, kDoc = 6, kGraph = 7, kOpset = 8, kMetadata = 14,
@@ -72,7 +75,7 @@ inline constexpr auto kDataTypes = [] {
   return std::array{kUnknown,   kF32,        kU8,     kI8,     kU16,        kI16,    kI32,
                     kI64,       kString,     kBool,   kF16,    kF64,        kU32,    kU64,
                     kComplex64, kComplex128, kBF16,   kF8E4M3, kF8E4M3Fnuz, kF8E5M2, kF8E5M2Fnuz,
-                    kU4,        kI4,         kF4E2M1, kF8E8M0, kU2,         kI2};
+                    kU4,        kI4,         kF4E2M1, kF8E8M0, kU2,         kI2,     kF6E2M3, kF6E3M2};
 }();
 
 constexpr ElementType ElementOf(int64_t data_type) {

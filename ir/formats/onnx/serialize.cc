@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "lowbit/ir/formats/metadata.h"
 #include "lowbit/ir/formats/onnx/program.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 
@@ -49,8 +50,7 @@ const std::string* Find(const Metadata& metadata, absl::string_view key) {
 
 void AddMetadata(pbf_writer& out, uint32_t field, const Metadata& metadata) {
   for (const auto& [key, value] : metadata) {
-    const bool is_formats = absl::StartsWith(key, kOwnPrefix) || absl::StartsWith(key, "openvino:");
-    if (!is_formats) AddPair(out, field, key, value);
+    if (const auto own = UserKey(key)) AddPair(out, field, *own, value);
   }
 }
 
@@ -119,7 +119,9 @@ void AppendElements(std::string& out, const Tensor& tensor) {
 // not be an input.
 int64_t IrVersionFor(int64_t opset) {
   int64_t version = 4;
-  for (const int since : {10, 11, 12, 15, 19, 21, 23, 24, 25}) version += opset >= since ? 1 : 0;
+  for (const int since : {10, 11, 12, 15, 19, 21, 23, 24, 25, 28}) {
+    version += opset >= since ? 1 : 0;
+  }
   return version;
 }
 
@@ -146,13 +148,13 @@ bool IsSoleUser(const std::filesystem::path& path, const std::string& name) {
 }
 
 // Never the weights of another model.
-std::string ChooseDataPath(const std::string& path) {
+std::string ChooseDataPath(const std::string& path, absl::Span<const std::string> sources) {
+  const bool in_place = !sources.empty() && IsSameFile(path, sources.front());
   for (int number = 0;; ++number) {
     std::string data = absl::StrCat(path, number == 0 ? "" : absl::StrCat(".", number), ".data");
-    std::error_code error;
-    if (!std::filesystem::exists(data, error) ||
-        IsSoleUser(path, std::filesystem::path(data).filename().string()))
-      return data;
+    if (std::error_code error; !std::filesystem::exists(data, error)) return data;
+    const std::string name = std::filesystem::path(data).filename();
+    if ((in_place || CheckSpares(data, sources).ok()) && IsSoleUser(path, name)) return data;
   }
 }
 
@@ -352,7 +354,7 @@ absl::StatusOr<std::vector<FileContents>> Serialize(Program& program, const Mode
   for (bool external = options.external_data;; external = true) {
     if (external && path.empty()) return Invalid("external data needs the model to be a file");
     Serializer serializer(program, model);
-    if (external) serializer.UseExternalData(ChooseDataPath(path));
+    if (external) serializer.UseExternalData(ChooseDataPath(path, model.sources));
     for (const auto& [wire, tensor] : initializers)
       serializer.AddInitializer(program.wire(wire).name, *tensor);
     std::string main_graph = serializer.MainGraph();

@@ -45,6 +45,17 @@ std::string TypedElements(Bytes message, ElementType type) {
   return bytes;
 }
 
+// The typed field gives each 6-bit float a byte of its own.
+absl::StatusOr<Tensor> PackSixBits(ElementType type, IntSpan extents, std::string codes) {
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor bytes,
+                          ViewBytes(ElementType::kU8, extents, Share(std::move(codes))));
+  LOWBIT_ASSIGN_OR_RETURN(Tensor packed, Tensor::Allocate(type, extents));
+  for (int64_t i = 0; i < packed.size(); ++i) {
+    StoreReal(type, packed.mutable_data(), i, LoadReal(type, bytes.data() + i, 0));
+  }
+  return packed;
+}
+
 bool IsInside(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_relative(folder);
   return !relative.empty() && *relative.begin() != "..";
@@ -122,6 +133,7 @@ absl::StatusOr<Tensor> TensorReader::View(const Header& header, Bytes message) {
         ViewBytes(type, header.extents, {FindField(message, TensorField::kFloats), owner_});
     if (packed.ok() && packed->size() > 0) return packed;
   }
+  if (BitWidth(type) == 6) return PackSixBits(type, header.extents, TypedElements(message, type));
   return ViewBytes(type, header.extents, Share(TypedElements(message, type)));
 }
 
@@ -142,10 +154,9 @@ absl::StatusOr<SharedBytes> TensorReader::ExternalBytes(const Header& header) {
   auto file = external_files_.find(location);
   if (file == external_files_.end()) {
     LOWBIT_ASSIGN_OR_RETURN(const std::string path, ResolveLocation(path_, location));
-    LOWBIT_ASSIGN_OR_RETURN(SharedBytes mapped, MapFile(path));
-    if (length > 0) LOWBIT_RETURN_IF_ERROR(Within(location, CheckHasContents(mapped.bytes)));
-    external_bytes_ += std::ssize(mapped.bytes);
-    file = external_files_.emplace(location, std::move(mapped)).first;
+    LOWBIT_ASSIGN_OR_RETURN(SharedBytes data, (*read_file_)(path));
+    if (length > 0) LOWBIT_RETURN_IF_ERROR(Within(location, CheckHasContents(data.bytes)));
+    file = external_files_.emplace(location, std::move(data)).first;
   }
   const Bytes bytes = file->second.bytes;
   if (offset > bytes.size() || length > bytes.size() - offset) {

@@ -1,5 +1,6 @@
 // Ops that hold graphs, and opaque ops.
 #include "absl/strings/str_format.h"
+#include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/formats/openvino/onnx_twins.h"
 #include "lowbit/ir/ops/control_flow.h"
@@ -57,9 +58,8 @@ Values EmitLoop(const Site& site, absl::string_view type, int version, ValueSpan
 
 Values ExportOpaque(const Opaque& op, const Site& site) {
   if (op.domain != kOpenVinoDomain) {
-    if (Values twin = op.domain.empty() ? ExportTwin(op, site) : Values(); !twin.empty()) {
-      return twin;
-    }
+    const bool is_known = op.domain.empty() && op.version <= onnx::kNewestOpset;
+    if (Values twin = is_known ? ExportTwin(op, site) : Values(); !twin.empty()) return twin;
     return site.Lacks(absl::StrCat("layer that lowbit can write for the ONNX op ", op.domain,
                                    op.domain.empty() ? "" : ".", op.type));
   }
@@ -90,6 +90,18 @@ Values ExportIf(const If& op, const Site& site) {
   return site.Emit("If", 8, site.inputs, std::move(attributes));
 }
 
+// To OpenVINO a negative count means no limit, and not no trip.
+ValueId TripCount(const Site& site) {
+  LayerBuilder& b = site.b;
+  if (!site.has(0)) return b.Scalar(ElementType::kI64, -1);
+  const std::optional<Ints> known = site.Integers(0);
+  if (known && known->size() == 1) {
+    return known->front() >= 0 ? site.input(0) : b.Scalar(ElementType::kI64, 0);
+  }
+  return b.Add(kMaximum,
+               {b.ConvertTo(site.input(0), ElementType::kI64), b.Scalar(ElementType::kI64, 0)});
+}
+
 // The body maps (iteration, carried..., captured...) to (condition, carried..., stacked...).
 Values ExportLoop(const Loop& op, const Site& site) {
   const Graph& source = *op.body.graph;
@@ -97,7 +109,7 @@ Values ExportLoop(const Loop& op, const Site& site) {
   const int64_t carried = parameters - 1 - std::ssize(op.body.captures);
   Values operands(site.inputs.begin(), site.inputs.end());
   operands.resize(std::max<size_t>(operands.size(), 2), kNoValue);
-  if (!site.has(0)) operands[0] = site.b.Scalar(ElementType::kI64, -1);
+  operands[0] = TripCount(site);
   if (!site.has(1)) operands[1] = site.b.Scalar(ElementType::kBool, 1);
 
   LayerBuilder inner(site.b.exporters());

@@ -32,16 +32,39 @@ std::string TypeWord(ElementType type) {
   return spelling != nullptr ? spelling->attribute : std::string(ToString(type));
 }
 
+ValueId EmitConvert(LayerBuilder& b, ValueId x, ElementType type) {
+  return b.Layer("Convert", 1, {x}, {{"destination_type", TypeWord(type)}},
+                 {{type, b.shape(x)}})[0];
+}
+
+// The value of `type` that is nearest to x, as f32. OpenVINO rounds to f16 first, which can carry x
+// onto a tie and so to the farther neighbour. The nearer one then lies on the other side of x.
+ValueId NearestF8(LayerBuilder& b, ValueId x, ElementType type) {
+  const Arithmetic f(b, ElementType::kF32);
+  const auto distance = [&](ValueId value) {
+    return f.Apply(Unary::Kind::kAbs, b.Add(kSubtract, {x, value}));
+  };
+  const ValueId first = f.Widen(EmitConvert(b, x, type));
+  const ValueId mirrored = b.Add(kAdd, {x, b.Add(kSubtract, {x, first})});
+  const ValueId second = f.Widen(EmitConvert(b, mirrored, type));
+  return f.Choose(f.Apply(Binary::Kind::kLess, distance(second), distance(first)), second, first);
+}
+
 Values ExportConvert(const Convert& op, const Site& site) {
+  LayerBuilder& b = site.b;
   ValueId x = site.input(0);
-  // OpenVINO turns large numbers into the infinity of this type.
-  if (op.type == ElementType::kF8E5M2 && op.saturate && site.element(0) != op.type) {
-    const Interval range = RangeOf(op.type);
-    x = site.b.Add(Clamp(), {site.b.ConvertTo(x, ElementType::kF32),
-                             site.b.Scalar(ElementType::kF32, range.low),
-                             site.b.Scalar(ElementType::kF32, range.high)});
+  const ElementType from = site.element(0);
+  if ((op.type == ElementType::kF8E4M3 || op.type == ElementType::kF8E5M2) && from != op.type) {
+    const bool rounds_once = IsLossless(from, ElementType::kF16);
+    if (op.saturate || !rounds_once) x = b.ConvertTo(x, ElementType::kF32);
+    // OpenVINO turns large numbers into infinity or NaN.
+    if (const Interval range = RangeOf(op.type); op.saturate) {
+      x = b.Add(Clamp(), {x, b.Scalar(ElementType::kF32, range.low),
+                          b.Scalar(ElementType::kF32, range.high)});
+    }
+    if (!rounds_once) x = NearestF8(b, x, op.type);
   }
-  return site.Emit("Convert", 1, {x}, {{"destination_type", TypeWord(op.type)}});
+  return {EmitConvert(b, x, op.type)};
 }
 
 Values ExportUnary(const Unary& op, const Site& site) {
@@ -211,7 +234,9 @@ Values ExportDequantize(const Dequantize& op, const Site& site) {
 }
 
 Values ExportFakeConvert(const FakeConvert& op, const Site& site) {
-  if (op.storage != ElementType::kF8E4M3 && op.storage != ElementType::kF8E5M2) return {};
+  if (!op.via_f16 || (op.storage != ElementType::kF8E4M3 && op.storage != ElementType::kF8E5M2)) {
+    return {};
+  }
   return site.Emit("FakeConvert", 13, site.inputs, {{"destination_type", TypeWord(op.storage)}});
 }
 

@@ -169,16 +169,22 @@ Values ExportWrappingPad(const Site& site) {
 Values ExportPad(const Pad& op, const Site& site) {
   if (op.mode == Pad::Mode::kWrap) return ExportWrappingPad(site);
   LayerBuilder& b = site.b;
+  ValueId x = site.input(0);
+  ValueId pads = site.input(1);
+  if (const auto signs = op.mode == Pad::Mode::kConstant ? std::nullopt : SplitMixedPads(b, pads)) {
+    x = b.Add(Pad(), {x, signs->cropped});
+    pads = signs->added;
+  }
   Values halves;
-  if (const std::optional<Ints> pads = site.Integers(1)) {
-    const IntSpan all = *pads;
+  if (const std::optional<Ints> known = b.operands({pads}).Integers(0)) {
+    const IntSpan all = *known;
     halves = {b.List(all.first(all.size() / 2)), b.List(all.last(all.size() / 2))};
   } else {
-    halves = b.AddMulti(Split{.count = 2}, {site.input(1)});
+    halves = b.AddMulti(Split{.count = 2}, {pads});
   }
   ValueId fill = op.mode == Pad::Mode::kConstant ? site.input(2) : kNoValue;
   if (fill != kNoValue) fill = AsScalar(b, fill);
-  return site.Emit("Pad", 12, {site.input(0), halves[0], halves[1], fill},
+  return site.Emit("Pad", 12, {x, halves[0], halves[1], fill},
                    {{"pad_mode", std::string(kPadModeWords[static_cast<int>(op.mode)])}});
 }
 

@@ -242,9 +242,9 @@ absl::StatusOr<Values> ImportScan(const Graph& body, const Wiring& wiring, Layer
   return Arrange(layer.builder(), wiring, layer.Add(std::move(op), operands), false);
 }
 
-// OpenVINO spells "no limit" as -1.
+// A negative count means no limit.
 ValueId TripCount(Layer& layer) {
-  if (layer.Integer(0) == -1) return kNoValue;
+  if (layer.Integer(0).value_or(0) < 0) return kNoValue;
   Builder& b = layer.builder();
   const ValueId trips = AsScalar(b, layer.Indices(0));
   if (layer.Integer(0)) return trips;

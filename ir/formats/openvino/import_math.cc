@@ -80,7 +80,14 @@ Values ImportClamp(Layer& layer) {
 
 Values ConvertFirstInput(Layer& layer, std::optional<ElementType> type) {
   if (!type || type == ElementType::kUnknown) return {};
-  return {layer.builder().ConvertTo(layer.input(0), *type)};
+  Builder& b = layer.builder();
+  ValueId x = layer.input(0);
+  if ((type != ElementType::kF8E4M3 && type != ElementType::kF8E5M2) || type == b.element(x)) {
+    return {b.ConvertTo(x, *type)};
+  }
+  // OpenVINO rounds to f16 first, and does not saturate.
+  if (!IsLossless(b.element(x), ElementType::kF16)) x = b.ConvertTo(x, ElementType::kF16);
+  return layer.Add(Convert{*type, /*saturate=*/false}, {x});
 }
 
 Values AddActivation(Layer& layer, Activation::Kind kind, std::optional<double> alpha = 1,
@@ -118,11 +125,11 @@ Values ImportFakeQuantize(Layer& layer) {
 
 Values ImportFakeConvert(Layer& layer) {
   const std::optional<ElementType> storage = layer.Element("destination_type");
-  return storage ? layer.Add(FakeConvert{.storage = *storage}, layer.inputs()) : Values();
+  return storage ? layer.Add(FakeConvert{*storage, /*via_f16=*/true}, layer.inputs()) : Values();
 }
 
 Values AddReduce(Reduce::Kind kind, Layer& layer, ValueId x) {
-  const Reduce op = {kind, layer.Integers(1), layer.Flag("keep_dims", false)};
+  const Reduce op = {kind, layer.Axes(1, layer.shape(0).rank()), layer.Flag("keep_dims", false)};
   return layer.Add(op, {x, op.axes ? kNoValue : layer.IndexList(1)});
 }
 
@@ -131,7 +138,7 @@ Values ImportMvn(Layer& layer) {
             .epsilon = layer.Real("eps"),
             .epsilon_outside_root = layer.Word("eps_mode", "inside_sqrt") == "outside_sqrt"};
   if (layer.has(1)) {
-    op.axes = layer.Integers(1).value_or(Ints());
+    op.axes = layer.Axes(1, layer.shape(0).rank()).value_or(Ints());
   } else if (op.axes = layer.IntList("reduction_axes"); op.axes.empty()) {
     const int first = layer.Flag("across_channels", false) ? 1 : 2;
     op.axes = AxisRange(first, layer.shape(0).rank());
@@ -140,7 +147,7 @@ Values ImportMvn(Layer& layer) {
 }
 
 Values ImportNormalizeL2(Layer& layer) {
-  const NormalizeL2 op = {.axes = layer.Integers(1).value_or(Ints()),
+  const NormalizeL2 op = {.axes = layer.Axes(1, layer.shape(0).rank()).value_or(Ints()),
                           .epsilon = layer.Real("eps"),
                           .epsilon_is_floor = layer.Word("eps_mode", "add") == "max"};
   return op.axes.empty() ? Values() : layer.Add(op, {layer.input(0)});

@@ -29,9 +29,9 @@ Values ImportReshape(Layer& layer) {
 
 Values ImportSqueeze(Layer& layer) {
   const Shape x = layer.shape(0);
-  std::optional<Ints> axes = layer.has(1) ? layer.Integers(1) : Ints();
+  std::optional<Ints> axes = layer.has(1) ? layer.Axes(1, x.rank()) : Ints();
   if (!axes) return layer.Add(Squeeze(), {layer.input(0), layer.IndexList(1)});
-  if (axes->empty()) return layer.Add(Squeeze(), {layer.input(0)});
+  if (axes->empty() || x == Shape()) return layer.Add(Squeeze(), {layer.input(0)});
   // OpenVINO passes over an axis whose extent is not 1.
   Ints kept;
   for (const int64_t axis : *axes) {
@@ -44,7 +44,7 @@ Values ImportSqueeze(Layer& layer) {
 }
 
 Values ImportUnsqueeze(Layer& layer) {
-  const std::optional<Ints> axes = layer.Integers(1);
+  const std::optional<Ints> axes = layer.Axes(1, 0);
   return layer.Add(Unsqueeze{.axes = axes.value_or(Ints())},
                    {layer.input(0), axes ? kNoValue : layer.IndexList(1)});
 }
@@ -75,7 +75,7 @@ Values ImportSlice(Layer& layer) {
 }
 
 Values ImportReverse(Layer& layer) {
-  const std::optional<Ints> axes = layer.Integers(1);
+  const std::optional<Ints> axes = layer.Axes(1, layer.shape(0).rank());
   if (!axes || layer.Word("mode", "index") != "index") return {};
   Builder& b = layer.builder();
   const ValueId back = b.List(Ints(axes->size(), -1));
@@ -138,8 +138,13 @@ Values ImportPad(Layer& layer) {
   if (begin && end) begin->insert(begin->end(), end->begin(), end->end());
   const ValueId pads =
       begin && end ? b.List(*begin) : b.Add(Concat(), {layer.Indices(1), layer.Indices(2)});
-  const bool fills = mode == Pad::Mode::kConstant && layer.has(3);
-  return layer.Add(Pad{.mode = *mode}, {layer.input(0), pads, fills ? layer.input(3) : kNoValue});
+  if (mode == Pad::Mode::kConstant) {
+    return layer.Add(Pad(), {layer.input(0), pads, layer.has(3) ? layer.input(3) : kNoValue});
+  }
+  // OpenVINO copies from all the data, and crops afterwards. Older layers cannot crop.
+  const auto signs = layer.version() < 12 ? std::nullopt : SplitMixedPads(b, pads);
+  if (!signs) return layer.Add(Pad{*mode}, {layer.input(0), pads});
+  return layer.Add(Pad(), {b.Add(Pad{*mode}, {layer.input(0), signs->added}), signs->cropped});
 }
 
 Values ImportShapeOf(Layer& layer) {

@@ -1,5 +1,6 @@
 #include "lowbit/ir/formats/openvino/layer.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -71,6 +72,17 @@ std::optional<int64_t> Layer::Integer(int port) {
   const std::optional<Ints> values = Integers(port);
   if (!values || values->size() != 1) return std::nullopt;
   return values->front();
+}
+
+std::optional<Ints> Layer::Axes(int port, int rank) {
+  std::optional<Ints> axes = Integers(port);
+  if (!axes) return std::nullopt;
+  absl::flat_hash_set<int64_t> seen;
+  Ints distinct;
+  for (const int64_t axis : *axes) {
+    if (seen.insert(axis < 0 ? axis + rank : axis).second) distinct.push_back(axis);
+  }
+  return distinct;
 }
 
 ValueId Layer::Indices(int port) {

@@ -42,6 +42,9 @@ class Layer {
   std::optional<double> Scalar(int port);
   std::optional<Ints> Integers(int port);
   std::optional<int64_t> Integer(int port);
+  // Integers, each once: OpenVINO takes axes as a set. They count among `rank` axes, or 0 if that
+  // is unknown.
+  std::optional<Ints> Axes(int port, int rank);
   // The input as i64, and as a list of i64. OpenVINO takes any integer type, and scalars.
   ValueId Indices(int port);
   ValueId IndexList(int port);

@@ -133,21 +133,24 @@ bool MayCountOverhang(const Pool& pool) {
           absl::c_any_of(pool.window.pads_end, is_positive));
 }
 
-bool PadOverhang(Pool& pool, const Shape& x) {
-  const std::optional<WindowAxes> axes = pool.Geometry(x);
-  if (!axes) return false;
-  pool.ceil_mode = false;
-  pool.window.pads_end.clear();
-  for (const WindowAxis& axis : *axes) {
-    if (axis.stride == 1) {
-      pool.window.pads_end.push_back(axis.pad_end);
-      continue;
-    }
-    if (!axis.input.known()) return false;
-    const int64_t reach = (axis.output.value() - 1) * axis.stride + axis.span() - axis.pad_begin;
-    pool.window.pads_end.push_back(std::max<int64_t>(reach - axis.input.value(), 0));
+std::optional<MixedPads> SplitMixedPads(Builder& b, ValueId pads) {
+  const std::optional<Ints> known = b.operands({pads}).Integers(0);
+  if (!known) {
+    pads = b.ConvertTo(pads, ElementType::kI64);
+    const ValueId zero = b.Scalar(ElementType::kI64, 0);
+    return MixedPads{b.Add(kMaximum, {pads, zero}), b.Add(kMinimum, {pads, zero})};
   }
-  return true;
+  Ints added;
+  Ints cropped;
+  bool mixed = false;
+  for (size_t i = 0; i < known->size(); ++i) {
+    const int64_t pad = (*known)[i];
+    added.push_back(std::max<int64_t>(pad, 0));
+    cropped.push_back(std::min<int64_t>(pad, 0));
+    mixed |= pad < 0 && (*known)[(i + known->size() / 2) % known->size()] > 0;
+  }
+  if (!mixed) return std::nullopt;
+  return MixedPads{b.List(added), b.List(cropped)};
 }
 
 Ints BlockIndices(IntSpan order, int64_t size) {

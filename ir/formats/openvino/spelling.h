@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "lowbit/ir/graph.h"
+#include "lowbit/ir/builder.h"
+#include "lowbit/ir/formats/overhang.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/reduction.h"
 
@@ -121,8 +122,13 @@ bool CeilModesAgree(const Pool& pool, const Shape& x);
 
 // Where there is padding, OpenVINO's average also counts what a last window overhangs.
 bool MayCountOverhang(const Pool& pool);
-// Makes that overhang part of the end padding. Says whether enough is known of `x` to do so.
-bool PadOverhang(Pool& pool, const Shape& x);
+
+struct MixedPads {
+  ValueId added;    // The positive entries, and 0 for the others.
+  ValueId cropped;  // The negative ones.
+};
+// Our Pad crops before it copies borders, and OpenVINO's after. Absent if no axis can tell.
+std::optional<MixedPads> SplitMixedPads(Builder& b, ValueId pads);
 
 // The indices that put blocks of `size` elements, such as the gates of an LSTM, in `order`.
 Ints BlockIndices(IntSpan order, int64_t size);

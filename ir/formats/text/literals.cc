@@ -21,6 +21,7 @@ constexpr int64_t kMostListed = 1024;
 constexpr absl::string_view kBase64Start = " base64 \"";
 // One value may fill this many elements, which bounds what a few bytes of text can claim.
 constexpr int64_t kMostFilled = int64_t{1} << 24;
+constexpr int64_t kMostFilledInAll = int64_t{1} << 30;
 
 // Elements are handled as their bits, which keeps NaN payloads and all 64 bits of integers.
 using Bits = int64_t;
@@ -40,6 +41,17 @@ Bits BitsOfReal(ElementType type, double value) {
   ElementBytes bytes = {};
   StoreReal(type, bytes.data(), 0, value);
   return LoadInteger(BitsType(type), bytes.data(), 0);
+}
+
+// The 6-bit floats have no integer type of their width. Nor have they NaNs, so values tell bits.
+Bits LoadBits(ElementType type, const std::byte* data, int64_t index) {
+  if (BitWidth(type) == 6) return BitsOfReal(type, LoadReal(type, data, index));
+  return LoadInteger(BitsType(type), data, index);
+}
+
+void StoreBits(ElementType type, std::byte* data, int64_t index, Bits bits) {
+  if (BitWidth(type) != 6) return StoreInteger(BitsType(type), data, index, bits);
+  StoreReal(type, data, index, LoadReal(type, std::bit_cast<ElementBytes>(bits).data(), 0));
 }
 
 std::string PrintFloat(ElementType type, Bits bits) {
@@ -105,12 +117,12 @@ Dim ParseDim(Scanner& in) {
 
 class FillSource final : public TensorSource {
  public:
-  FillSource(ElementType type, Bits bits) : type_(BitsType(type)), bits_(bits) {}
+  FillSource(ElementType type, Bits bits) : type_(type), bits_(bits) {}
 
   Bits bits() const { return bits_; }
   void Read(int64_t /*first*/, int64_t count, std::byte* out) const override {
     std::fill_n(out, ByteSize(type_, count), std::byte{0});
-    for (int64_t i = 0; i < count; ++i) StoreInteger(type_, out, i, bits_);
+    for (int64_t i = 0; i < count; ++i) StoreBits(type_, out, i, bits_);
   }
 
  private:
@@ -118,9 +130,18 @@ class FillSource final : public TensorSource {
   Bits bits_;
 };
 
-absl::StatusOr<Tensor> Filled(ElementType type, IntSpan extents, Bits bits) {
-  if (ElementCount(extents) > kMostFilled) {
-    return Invalid("one value may fill at most ", kMostFilled, " elements");
+// Adds a fill to those of a file, if it is allowed. Small ones are free.
+bool CountFill(int64_t count, int64_t& filled) {
+  if (count <= kMostListed) return true;
+  if (count > kMostFilled || filled + count > kMostFilledInAll) return false;
+  filled += count;
+  return true;
+}
+
+absl::StatusOr<Tensor> Filled(ElementType type, IntSpan extents, Bits bits, int64_t& filled) {
+  if (!CountFill(ElementCount(extents), filled)) {
+    return Invalid("one value may fill at most ", kMostFilled, " elements, and those of a file ",
+                   kMostFilledInAll, " in all");
   }
   const Tensor lazy = Tensor::Lazy(type, extents, std::make_shared<FillSource>(type, bits));
   return lazy.size() <= kMostListed ? lazy.Materialize() : lazy;
@@ -155,16 +176,14 @@ absl::StatusOr<Tensor> ParseNumbers(Scanner& in, ElementType type, IntSpan exten
   std::vector<Bits> values;
   in.List('{', '}', [&] { values.push_back(ParseNumber(in, type)); });
   const int64_t count = ElementCount(extents);
-  if (values.size() == 1) return Filled(type, extents, values[0]);
+  if (values.size() == 1) return Filled(type, extents, values[0], in.filled());
   if (std::ssize(values) != count) {
     return Invalid(ToString(TensorType{type, Shape(extents)}), " has ", count, " elements, but ",
                    values.size(), " are given");
   }
   LOWBIT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(type, extents));
   std::fill_n(tensor.mutable_data(), tensor.byte_size(), std::byte{0});
-  for (int64_t i = 0; i < count; ++i) {
-    StoreInteger(BitsType(type), tensor.mutable_data(), i, values[i]);
-  }
+  for (int64_t i = 0; i < count; ++i) StoreBits(type, tensor.mutable_data(), i, values[i]);
   return tensor;
 }
 
@@ -192,7 +211,7 @@ std::string PrintStrings(absl::string_view bytes) {
 }
 
 Bits BitsAt(ElementType type, absl::string_view bytes, int64_t index) {
-  return LoadInteger(BitsType(type), reinterpret_cast<const std::byte*>(bytes.data()), index);
+  return LoadBits(type, reinterpret_cast<const std::byte*>(bytes.data()), index);
 }
 
 bool AreAlike(ElementType type, absl::string_view bytes, int64_t count) {
@@ -202,11 +221,13 @@ bool AreAlike(ElementType type, absl::string_view bytes, int64_t count) {
 }
 
 // What stands between the braces, unless the tensor is better written in base64.
-std::optional<std::string> PrintElements(const Tensor& tensor, absl::string_view bytes) {
+std::optional<std::string> PrintElements(const Tensor& tensor, absl::string_view bytes,
+                                         int64_t& filled) {
   const ElementType type = tensor.element();
   if (type == ElementType::kString) return PrintStrings(bytes);
   if (!HasNumbers(type)) return std::nullopt;
-  if (tensor.size() > 0 && tensor.size() <= kMostFilled && AreAlike(type, bytes, tensor.size())) {
+  if (tensor.size() > 0 && AreAlike(type, bytes, tensor.size()) &&
+      CountFill(tensor.size(), filled)) {
     return PrintNumber(type, BitsAt(type, bytes, 0));
   }
   if (tensor.size() > kMostListed) return std::nullopt;
@@ -266,9 +287,15 @@ TensorType ParseType(Scanner& in) {
 }
 
 std::string PrintTensor(const Tensor& tensor) {
+  int64_t filled = 0;
+  return PrintTensor(tensor, filled);
+}
+
+std::string PrintTensor(const Tensor& tensor, int64_t& filled) {
   const std::string type =
       tensor.rank() == 0 ? std::string(ToString(tensor.element())) : PrintType(tensor.type());
-  if (const auto* fill = dynamic_cast<const FillSource*>(tensor.source().get())) {
+  if (const auto* fill = dynamic_cast<const FillSource*>(tensor.source().get());
+      fill != nullptr && CountFill(tensor.size(), filled)) {
     return absl::StrCat(type, "{", PrintNumber(tensor.element(), fill->bits()), "}");
   }
   std::string computed;
@@ -280,7 +307,7 @@ std::string PrintTensor(const Tensor& tensor) {
   } else {
     bytes = absl::string_view(reinterpret_cast<const char*>(tensor.data()), tensor.byte_size());
   }
-  if (const std::optional<std::string> elements = PrintElements(tensor, bytes)) {
+  if (const std::optional<std::string> elements = PrintElements(tensor, bytes, filled)) {
     return absl::StrCat(type, "{", *elements, "}");
   }
   return absl::StrCat(type, kBase64Start, absl::Base64Escape(bytes), "\"");

@@ -70,7 +70,7 @@ TEST(OpenVinoWriterTest, QuantizersKeepTheirValues) {
       {kX, "%y = quantize(%x, f32{0.001}) {type=f8e5m2}", "f8e5m2"},
       {"%x: u8[8]", "%y = fake_quantize(%x, f32{0}, f32{99}, f32{-128}, f32{127}) {type=i8}",
        R"(destination_type="f32")"},
-      {kX, "%y = fake_convert(%x, f32{3})", "FakeConvert"},
+      {kX, "%y = fake_convert(%x, f32{3}) {via_f16=true}", "FakeConvert"},
       {"%x: u8[2,8]", "%y = dequantize(%x, f32{0.5}, u8{3})", "Subtract"},
       {"%x: i8[4,2]",
        "%y = dequantize(%x, f32[2,2]{1, 2, 3, 4}, i8[2,2]{0, 1, 2, 3}) {block_size=2}",

@@ -1,0 +1,25 @@
+#include "lowbit/ir/formats/overhang.h"
+
+#include <algorithm>
+
+namespace lowbit {
+
+bool PadOverhang(Pool& pool, const Shape& x) {
+  const std::optional<WindowAxes> axes = pool.Geometry(x);
+  if (!axes) return false;
+  pool.ceil_mode = false;
+  pool.window.pads_end.clear();
+  for (const WindowAxis& axis : *axes) {
+    int64_t pad = axis.pad_end + axis.stride - 1;
+    if (axis.input.known() && axis.stride > 1) {
+      const int64_t reach = (axis.output.value() - 1) * axis.stride + axis.span() - axis.pad_begin;
+      pad = std::max<int64_t>(reach - axis.input.value(), 0);
+    } else if (axis.stride > 1 && pad >= axis.span()) {
+      return false;  // At some extents, a window would start in the padding.
+    }
+    pool.window.pads_end.push_back(pad);
+  }
+  return true;
+}
+
+}  // namespace lowbit
