@@ -1,7 +1,6 @@
 #include "lowbit/passes/report.h"
 
 #include <cmath>
-#include <deque>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
@@ -160,34 +159,26 @@ absl::string_view RewriteFor(const Op& layer) {
   return convolution->groups == 1 ? "lower-convolution" : "lower-group-convolution";
 }
 
-// The refusals that float layers stand by. Layers that share a name take theirs in turn.
-class Refusals {
- public:
-  explicit Refusals(const PassLog& log) {
-    for (const PassLog::Refusal& refusal : log.refusals) {
-      if (absl::StartsWith(refusal.rewrite, "lower-")) by_node_[refusal.node].push_back(&refusal);
-    }
+using Refusals = absl::flat_hash_map<absl::string_view, std::vector<const PassLog::Refusal*>>;
+
+Refusals RefusalsToLower(const PassLog& log) {
+  Refusals by_node;
+  for (const PassLog::Refusal& refusal : log.refusals) {
+    if (absl::StartsWith(refusal.rewrite, "lower-")) by_node[refusal.node].push_back(&refusal);
   }
+  return by_node;
+}
 
-  bool Has(absl::string_view node) const { return by_node_.contains(node); }
-
-  void Explain(const Op& op, LayerReport& layer) {
-    const auto found = by_node_.find(layer.name);
-    if (found == by_node_.end()) {
-      layer.why.reason = "no rewrite was tried on it";
-      layer.why.hint =
-          absl::StrCat("see that neither --skip nor the target turns ", RewriteFor(op), " off");
-      return;
-    }
-    std::deque<const PassLog::Refusal*>& queue = found->second;
-    layer.rewrite = queue.front()->rewrite;
-    layer.why = queue.front()->why;
-    if (queue.size() > 1) queue.pop_front();
+// Layers that share a name take their refusals in turn, the last layer the last refusal.
+void ExplainFloatLayers(Refusals refusals, std::vector<LayerReport>& layers) {
+  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+    const auto found = layer->integer ? refusals.end() : refusals.find(layer->name);
+    if (found == refusals.end()) continue;
+    layer->rewrite = found->second.back()->rewrite;
+    layer->why = found->second.back()->why;
+    if (found->second.size() > 1) found->second.pop_back();
   }
-
- private:
-  absl::flat_hash_map<absl::string_view, std::deque<const PassLog::Refusal*>> by_node_;
-};
+}
 
 // Whether the target has an integer kernel for a recurrent cell, and codes reach it.
 bool TakesCodes(const Graph& graph, NodeId cell, const Target& target, const Refusals& refusals) {
@@ -199,7 +190,8 @@ bool TakesCodes(const Graph& graph, NodeId cell, const Target& target, const Ref
     }
     return false;
   };
-  return !target.port(graph.op(cell).name(), 0).types.empty() && !refusals.Has(graph.Label(cell)) &&
+  return !target.port(graph.op(cell).name(), 0).types.empty() &&
+         !refusals.contains(graph.Label(cell)) &&
          absl::c_all_of(graph.inputs(cell).first(3), from_codes);
 }
 
@@ -221,7 +213,7 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
   const LayerNames names(lowered, report.log);
   const std::vector<int> places = PlaceProducts(lowered, names);
   auto next_place = places.begin();
-  Refusals refusals(report.log);
+  const Refusals refusals = RefusalsToLower(report.log);
   ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
     if (const auto* op = graph.Match<Opaque>(node)) {
       report.unknown_ops.push_back(
@@ -234,14 +226,19 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
     const int place = IsContraction(graph.op(node)) ? *next_place++ : -1;
     if (place < 0) return;
     LayerReport layer = Describe(graph, node, target);
-    if (!layer.integer) refusals.Explain(graph.op(node), layer);
-    layer.name = names.Whole(std::move(layer.name));
+    if (!layer.integer) {
+      layer.why = {.reason = "no rewrite was tried on it",
+                   .hint = absl::StrCat("see that neither --skip nor the target turns ",
+                                        RewriteFor(graph.op(node)), " off")};
+    }
     if (place == std::ssize(report.layers)) {
       report.layers.push_back(std::move(layer));
     } else if (report.layers[place].integer && !layer.integer) {
       report.layers[place] = std::move(layer);
     }
   });
+  ExplainFloatLayers(refusals, report.layers);
+  for (LayerReport& layer : report.layers) layer.name = names.Whole(std::move(layer.name));
   return report;
 }
 

@@ -30,7 +30,8 @@ TEST(PipelineTest, TracesAFloatLayerToTheRefusalAboveIt) {
   ASSERT_EQ(report.layers.size(), 1U);
   EXPECT_EQ(report.layers[0].why.code, "input-not-quantized");
   EXPECT_THAT(report.layers[0].why.reason, HasSubstr("move-max-pool declined at p"));
-  EXPECT_EQ(report.layers[0].why.hint, "quantize with positive scales");
+  EXPECT_EQ(report.layers[0].why.hint,
+            "put a quantizer before this layer; or at p, quantize with positive scales");
 }
 
 TEST(PipelineTest, RecoversLargeWeightsOnlyIfEveryChannelLiesOnAGrid) {
