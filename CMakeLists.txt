@@ -45,7 +45,7 @@ target_include_directories(lowbit PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}
 target_link_libraries(lowbit
   PUBLIC absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::inlined_vector absl::span
          absl::status absl::statusor absl::str_format absl::strings
-  PRIVATE pugixml::pugixml Threads::Threads
+  PRIVATE pugixml::pugixml ${lowbit_minizip} Threads::Threads
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>)
 target_precompile_headers(lowbit PRIVATE ${lowbit_common_headers})
 add_subdirectory(kernels)

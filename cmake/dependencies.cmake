@@ -61,6 +61,23 @@ lowbit_find_or_fetch_headers(protozero protozero::protozero include protozero/pb
   https://github.com/mapbox/protozero/archive/refs/tags/v1.7.1.tar.gz
   27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
 
+include(${CMAKE_CURRENT_LIST_DIR}/find_minizip.cmake)
+set(lowbit_minizip lowbit::minizip)
+if(NOT TARGET lowbit::minizip)
+  # zlib's own build leaves minizip out, so the files that read an archive become part of lowbit.
+  lowbit_fetch(minizip https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
+    9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23 SOURCE_SUBDIR no-build)
+  enable_language(C)
+  set(sources adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c
+              contrib/minizip/ioapi.c contrib/minizip/unzip.c)
+  list(TRANSFORM sources PREPEND ${minizip_SOURCE_DIR}/)
+  add_library(lowbit_minizip OBJECT ${sources})
+  target_include_directories(lowbit_minizip SYSTEM PUBLIC
+    ${minizip_SOURCE_DIR} ${minizip_SOURCE_DIR}/contrib)
+  target_compile_definitions(lowbit_minizip PUBLIC Z_PREFIX)  # A host may have its own zlib.
+  set(lowbit_minizip $<BUILD_INTERFACE:lowbit_minizip>)
+endif()
+
 if(LOWBIT_BUILD_CLI OR LOWBIT_BUILD_PYTHON)
   lowbit_find_or_fetch_headers(CLI11 CLI11::CLI11 include CLI/CLI.hpp
     https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz

@@ -1,5 +1,7 @@
 #include "lowbit/ir/formats/npy.h"
 
+#include <minizip/unzip.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -143,6 +145,39 @@ std::string EncodeHeader(const Tensor& tensor) {
   return absl::StrCat(kMagic, version_and_length, text);
 }
 
+using Archive = std::unique_ptr<void, decltype(&unzClose)>;
+
+absl::Status BadArchive(const std::string& path) {
+  return Invalid(path, ": this is not a .npz archive as NumPy writes them, or it is damaged");
+}
+
+// It stands at its first entry.
+absl::StatusOr<Archive> OpenArchive(const std::string& path) {
+  LOWBIT_RETURN_IF_ERROR(MapFile(path).status());  // minizip would not say why it cannot.
+  Archive archive(unzOpen64(path.c_str()), unzClose);
+  if (!archive) return BadArchive(path);
+  return archive;
+}
+
+// Grows with what is really there, since the size that an entry claims may be wrong.
+std::optional<std::string> ReadEntry(const Archive& archive) {
+  unz_file_info64 info = {};
+  if (unzGetCurrentFileInfo64(archive.get(), &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK ||
+      unzOpenCurrentFile(archive.get()) != UNZ_OK) {
+    return std::nullopt;
+  }
+  std::string bytes;
+  std::vector<char> buffer(1 << 16);
+  for (int count = 0;
+       (count = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0;) {
+    bytes.append(buffer.data(), count);
+  }
+  // Closing compares the checksum, if all was read.
+  const bool whole =
+      unzCloseCurrentFile(archive.get()) == UNZ_OK && bytes.size() == info.uncompressed_size;
+  return whole ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> DecodeNpy(const SharedBytes& file) {
@@ -169,6 +204,33 @@ absl::StatusOr<Tensor> DecodeNpy(const SharedBytes& file) {
 absl::StatusOr<Tensor> LoadNpy(const std::string& path) {
   LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(path));
   absl::StatusOr<Tensor> tensor = DecodeNpy(file);
+  LOWBIT_RETURN_IF_ERROR(Within(path, tensor.status()));
+  return tensor;
+}
+
+absl::StatusOr<std::vector<std::string>> ListNpz(const std::string& path) {
+  LOWBIT_ASSIGN_OR_RETURN(const Archive archive, OpenArchive(path));
+  std::vector<std::string> names;
+  std::vector<char> name(UINT16_MAX + 1);
+  int result = UNZ_OK;
+  while (result == UNZ_OK) {
+    result = unzGetCurrentFileInfo64(archive.get(), nullptr, name.data(), name.size(), nullptr, 0,
+                                     nullptr, 0);
+    names.emplace_back(absl::StripSuffix(name.data(), ".npy"));
+    if (result == UNZ_OK) result = unzGoToNextFile(archive.get());
+  }
+  if (result != UNZ_END_OF_LIST_OF_FILE) return BadArchive(path);
+  return names;
+}
+
+absl::StatusOr<Tensor> LoadNpz(const std::string& path, size_t position) {
+  LOWBIT_ASSIGN_OR_RETURN(const Archive archive, OpenArchive(path));
+  for (size_t i = 0; i < position; ++i) {
+    if (unzGoToNextFile(archive.get()) != UNZ_OK) return BadArchive(path);
+  }
+  std::optional<std::string> bytes = ReadEntry(archive);
+  if (!bytes) return BadArchive(path);
+  absl::StatusOr<Tensor> tensor = DecodeNpy(Share(*std::move(bytes)));
   LOWBIT_RETURN_IF_ERROR(Within(path, tensor.status()));
   return tensor;
 }

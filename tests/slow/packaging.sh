@@ -53,7 +53,7 @@ say "find_package"
 quietly cmake -S source -B source/build -DLOWBIT_BUILD_TESTS=OFF
 quietly cmake --build source/build
 quietly cmake --install source/build --prefix prefix --strip
-if grep -rE '#include [<"](Eigen|unsupported|nlohmann|protozero|pugi|CLI)' prefix/include; then
+if grep -rE '#include [<"](Eigen|unsupported|nlohmann|protozero|pugi|minizip|CLI)' prefix/include; then
   fail "a public header includes a private dependency"
 fi
 check_host installed -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_BUILD_TYPE=Release

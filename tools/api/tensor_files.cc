@@ -7,10 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/printable.h"
-#include "lowbit/ir/formats/zip.h"
 #include "lowbit/ir/ops/boundary.h"
 
 namespace lowbit {
@@ -28,8 +26,8 @@ struct InputNames {
     }
   }
 
-  absl::Status NamesNone(absl::string_view what) const {
-    return Invalid(what, " names no input; expected NAME=FILE, where NAME is one of: ",
+  absl::Status NamesNone(absl::string_view argument) const {
+    return Invalid("'", argument, "' names no input; expected NAME=FILE, where NAME is one of: ",
                    absl::StrJoin(required, ", "));
   }
 
@@ -54,47 +52,41 @@ absl::StatusOr<Argument> SplitArgument(const InputNames& names, const std::strin
     if (std::error_code ignored; fs::exists(reading.path, ignored)) return reading;
   }
   if (readings.size() > 1 || !absl::StrContains(argument, '=')) return readings.front();
-  return names.NamesNone("'" + argument + "'");
+  return names.NamesNone(argument);
 }
 
-// The arrays of an archive, by the inputs that they are for. Others, such as labels, are left out.
-absl::StatusOr<std::map<std::string, ZipEntry>> ChooseArrays(
-    const std::vector<ZipEntry>& entries, const std::vector<std::string>& named,
-    const std::vector<std::string>& order) {
-  std::map<std::string, ZipEntry> chosen;
-  std::vector<absl::string_view> keys;
+// The position of the array for each input. Other arrays, such as labels, are left out.
+absl::StatusOr<std::map<std::string, size_t>> ChooseArrays(const std::vector<std::string>& keys,
+                                                           const std::vector<std::string>& named,
+                                                           const std::vector<std::string>& order) {
+  std::map<std::string, size_t> chosen;
   bool unnamed = true;  // numpy.savez numbers the arrays that it gets without names.
-  for (const ZipEntry& entry : entries) {
-    const absl::string_view key = absl::StripSuffix(entry.name, ".npy");
-    if (absl::c_linear_search(named, key)) chosen.emplace(key, entry);
-    unnamed = unnamed && key == absl::StrCat("arr_", keys.size());
-    keys.push_back(key);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (absl::c_linear_search(named, keys[i])) chosen.emplace(keys[i], i);
+    unnamed = unnamed && keys[i] == absl::StrCat("arr_", i);
   }
-  if (chosen.empty() && entries.size() == order.size() && (unnamed || entries.size() == 1)) {
-    for (size_t i = 0; i < order.size(); ++i) chosen.emplace(order[i], entries[i]);
+  if (chosen.empty() && keys.size() == order.size() && (unnamed || keys.size() == 1)) {
+    for (size_t i = 0; i < order.size(); ++i) chosen.emplace(order[i], i);
   }
   if (!chosen.empty()) return chosen;
   return Invalid("it holds no array named ", absl::StrJoin(named, " or "),
-                 "; its arrays are: ", keys.empty() ? "none" : absl::StrJoin(keys, ", "));
+                 "; its arrays are: ", absl::StrJoin(keys, ", "));
 }
 
-absl::StatusOr<NamedTensors> DecodeInputs(const SharedBytes& file, const InputNames& names,
-                                          const std::optional<std::string>& name) {
+absl::StatusOr<NamedTensors> LoadArgument(const InputNames& names, const Argument& argument) {
+  const auto& [name, path] = argument;
   const std::vector<std::string> order = name ? std::vector{*name} : names.required;
   NamedTensors tensors;
-  if (!absl::StartsWith(file.bytes, "PK")) {
-    if (order.size() != 1) return names.NamesNone("it");
-    LOWBIT_ASSIGN_OR_RETURN(tensors[order.front()], DecodeNpy(file));
+  if (!absl::EndsWithIgnoreCase(path, ".npz")) {
+    if (order.size() != 1) return names.NamesNone(path);
+    LOWBIT_ASSIGN_OR_RETURN(tensors[order.front()], LoadNpy(path));
     return tensors;
   }
-  LOWBIT_ASSIGN_OR_RETURN(const std::vector<ZipEntry> entries, ListZip(file));
-  LOWBIT_ASSIGN_OR_RETURN(const auto chosen,
-                          ChooseArrays(entries, name ? order : names.all, order));
-  for (const auto& [input, entry] : chosen) {
-    LOWBIT_ASSIGN_OR_RETURN(const SharedBytes bytes, entry.Extract());
-    absl::StatusOr<Tensor> tensor = DecodeNpy(bytes);
-    LOWBIT_RETURN_IF_ERROR(Within(entry.name, tensor.status()));
-    tensors[input] = *std::move(tensor);
+  LOWBIT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, ListNpz(path));
+  const auto chosen = ChooseArrays(keys, name ? order : names.all, order);
+  LOWBIT_RETURN_IF_ERROR(Within(path, chosen.status()));
+  for (const auto& [input, position] : *chosen) {
+    LOWBIT_ASSIGN_OR_RETURN(tensors[input], LoadNpz(path, position));
   }
   return tensors;
 }
@@ -136,12 +128,10 @@ absl::StatusOr<NamedTensors> LoadInputs(const Graph& graph,
   NamedTensors inputs;
   for (const std::string& text : arguments) {
     LOWBIT_ASSIGN_OR_RETURN(const Argument argument, SplitArgument(names, text));
-    LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(argument.path));
+    LOWBIT_ASSIGN_OR_RETURN(NamedTensors tensors, LoadArgument(names, argument));
     if (paths != nullptr) paths->push_back(argument.path);
-    absl::StatusOr<NamedTensors> tensors = DecodeInputs(file, names, argument.name);
-    LOWBIT_RETURN_IF_ERROR(Within(argument.path, tensors.status()));
-    inputs.merge(*tensors);
-    if (!tensors->empty()) return Invalid("input '", tensors->begin()->first, "' is given twice");
+    inputs.merge(tensors);
+    if (!tensors.empty()) return Invalid("input '", tensors.begin()->first, "' is given twice");
   }
   return FitInputs(graph, std::move(inputs));
 }

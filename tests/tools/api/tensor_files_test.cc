@@ -83,10 +83,10 @@ TEST_F(TensorFiles, ADamagedArchiveNeverGivesOtherValues) {
 
 TEST_F(TensorFiles, InputsTakeTheTypeOfTheModel) {
   const Tensor reals = Tensor::FromReals(kF32, {2}, {1.01, -2});
-  for (const char* input : {"%x: bf16[2]", "%x: f8e4m3[2]"}) {
+  for (const auto& [input, nearest] : {std::pair{"%x: bf16[2]", 1.0078125}, {"%x: f8e4m3[2]", 1}}) {
     ASSERT_OK_AND_ASSIGN(const NamedTensors fitted, FitInputs(Taking(input), {{"x", reals}}));
     EXPECT_OK(Evaluator().RunNamed(Taking(input), fitted));
-    EXPECT_THAT(fitted.at("x").ToReals(), ElementsAre(testing::AnyOf(testing::Eq(1), 1.0078125), -2));
+    EXPECT_THAT(fitted.at("x").ToReals(), ElementsAre(nearest, -2));
   }
   const Graph narrow = Taking("%x: i4[2]");
   EXPECT_EQ(FitInputs(narrow, {{"x", Tensor::List({-8, 7})}})->at("x").element(), kI4);
