@@ -39,10 +39,14 @@ class LayerNames {
       if (applied.rewrite == "split-contraction") split_.insert(applied.node);
       if (applied.rewrite == "multiply-to-depthwise") scaled_.insert(applied.node);
     }
+    for (const PassLog::Refusal& refusal : log.refusals) {
+      if (absl::StartsWith(refusal.rewrite, "lower-")) refused_.insert(refusal.node);
+    }
   }
 
   // Whether it corrects a layer's sums for a zero point, or only carries a scale.
   bool IsHelper(absl::string_view name) const {
+    if (refused_.contains(name)) return false;  // No name may hide a float layer.
     if (absl::ConsumeSuffix(&name, "/depthwise")) return scaled_.contains(name);
     for (const char* role : {"/input_sum", "/weight_sum", "/term_count"}) {
       if (absl::ConsumeSuffix(&name, role)) return products_.contains(name);
@@ -64,6 +68,7 @@ class LayerNames {
   absl::flat_hash_set<std::string> products_;
   absl::flat_hash_set<absl::string_view> split_;
   absl::flat_hash_set<absl::string_view> scaled_;
+  absl::flat_hash_set<absl::string_view> refused_;
 };
 
 // For each product in the order of ForEachNode, the position of its layer in the report, or -1.

@@ -50,6 +50,8 @@ struct Report {
   std::vector<std::string> float_cells;  // The LSTMs and GRUs whose products are in float.
   PassLog log;
   std::optional<IntegerAudit> integer_only;
+  // Whether each float layer's hint names the rewrite that would lower it, if there is one.
+  bool hints_name_rewrites = false;
 
   int integer_layers() const;
   int float_layers() const { return static_cast<int>(layers.size()) - integer_layers(); }

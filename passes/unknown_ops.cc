@@ -33,20 +33,23 @@ constexpr absl::string_view kStandard =
     "Unsqueeze Upsample Where Xor ";
 constexpr absl::string_view kMicrosoft =
     "BiasAdd BiasGelu BiasSoftmax BiasSplitGelu DequantizeLinear EmbedLayerNormalization "
-    "FastGelu GatherBlockQuantized Gelu GroupNorm NhwcMaxPool QuantizeLinear QuickGelu "
+    "FastGelu GatherBlockQuantized Gelu GroupNorm NhwcMaxPool QLinearAdd "
+    "QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul "
+    "QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear QuickGelu "
     "RotaryEmbedding SkipGroupNorm SkipLayerNormalization SkipSimplifiedLayerNormalization ";
 constexpr absl::string_view kMachineLearning =
     "ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer FeatureVectorizer "
     "Imputer LabelEncoder Normalizer OneHotEncoder Scaler ZipMap ";
 // Besides those that have the name of a standard op.
 constexpr absl::string_view kOpenVino =
-    "AdaptiveAvgPool AdaptiveMaxPool AvgPool Broadcast Bucketize CTCGreedyDecoder "
-    "CTCGreedyDecoderSeqLen Const Convert DeformablePSROIPooling DetectionOutput "
-    "ExtractImagePatches Eye GatherTree GenerateProposals I420toBGR I420toRGB Interpolate "
-    "IsFinite MVN MatrixNms MulticlassNms Multiply NMSRotated NV12toBGR NV12toRGB NormalizeL2 "
-    "PSROIPooling PriorBox PriorBoxClustered Proposal ROIAlign ROIPooling ReduceLogicalAnd "
-    "ReduceLogicalOr RegionYolo ReorgYolo Reverse Roll ScatterElementsUpdate ScatterNDUpdate "
-    "ScatterUpdate SearchSorted SoftMax StridedSlice Subtract TensorIterator VariadicSplit ";
+    "AdaptiveAvgPool AdaptiveMaxPool AvgPool BatchToSpace Broadcast Bucketize CTCGreedyDecoder "
+    "CTCGreedyDecoderSeqLen Clamp Const Convert ConvertLike DeformablePSROIPooling "
+    "DetectionOutput Divide ExtractImagePatches Eye GatherTree GenerateProposals I420toBGR "
+    "I420toRGB Interpolate IsFinite MVN MatrixNms Maximum Minimum MulticlassNms Multiply "
+    "NMSRotated NV12toBGR NV12toRGB NormalizeL2 PSROIPooling Power PriorBox PriorBoxClustered "
+    "Proposal ROIAlign ROIPooling ReduceLogicalAnd ReduceLogicalOr RegionYolo ReorgYolo Reverse "
+    "Roll ScatterElementsUpdate ScatterNDUpdate ScatterUpdate SearchSorted Select "
+    "ShuffleChannels SoftMax SpaceToBatch StridedSlice Subtract TensorIterator VariadicSplit ";
 
 bool HoldsNoProduct(const Opaque& op) {
   const auto in = [&](absl::string_view names) {

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
+#include "lowbit/ir/ops/boundary.h"
 
 namespace lowbit {
 namespace {
@@ -19,11 +20,12 @@ std::optional<Trial> TrialOf(const Rewrite& rewrite, const PassOptions& options)
     trial.hint = absl::StrCat("take ", rewrite.name, " out of --skip, which lowers it");
     return trial;
   }
+  const auto in = [&](const std::vector<std::string>& names) {
+    return absl::c_linear_search(names, rewrite.name);
+  };
   const bool lossy = rewrite.exactness == Exactness::kLossy;
-  if ((!lossy && !rewrite.optional) || absl::c_linear_search(options.allow, rewrite.name) ||
-      absl::c_linear_search(options.target.allow, rewrite.name)) {
-    return std::nullopt;
-  }
+  const bool on_unless_skipped = in(options.target.allow) || (!lossy && !rewrite.optional);
+  if (in(options.allow) || (on_unless_skipped && !in(options.target.skip))) return std::nullopt;
   trial.options.allow.push_back(rewrite.name);
   trial.hint = absl::StrCat("--allow ", rewrite.name, " lowers it",
                             lossy ? ", but changes the function" : "");
@@ -31,6 +33,18 @@ std::optional<Trial> TrialOf(const Rewrite& rewrite, const PassOptions& options)
 }
 
 }  // namespace
+
+bool AreHintsCheap(const Graph& graph) {
+  constexpr int kMostNodes = 500;
+  constexpr int64_t kMostBytes = int64_t{4} << 20;
+  if (graph.node_count() > kMostNodes) return false;
+  int64_t bytes = 0;
+  for (const NodeId node : graph.Order()) {
+    if (!graph.op(node).bodies().empty()) return false;
+    if (const auto* constant = graph.Match<Constant>(node)) bytes += constant->value.byte_size();
+  }
+  return bytes <= kMostBytes;
+}
 
 absl::Status AddRewriteHints(const Graph& original, const PassOptions& options,
                              const Pipeline& pipeline, Report& report) {
@@ -61,6 +75,7 @@ absl::Status AddRewriteHints(const Graph& original, const PassOptions& options,
       return true;
     });
   }
+  report.hints_name_rewrites = true;
   return absl::OkStatus();
 }
 

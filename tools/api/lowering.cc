@@ -33,8 +33,8 @@ std::string ObjectToFloat(const Report& report) {
   }
   for (const UnknownOp& node : report.unknown_ops) {
     if (!node.may_hold_float_layer) continue;
-    return absl::StrCat("integer layers are required, but ", node.name, " is a ", node.op,
-                        ", an unknown op that may hold one in float");
+    return absl::StrCat("integer layers are required, but ", node.name, " (", node.op,
+                        ") is an unknown op that may hold one in float");
   }
   if (!report.integer_only || report.integer_only->float_nodes.empty()) return "";
   return absl::StrCat("integers are required, but ", report.integer_only->float_nodes.front().name,
@@ -59,7 +59,7 @@ absl::Status LowerAndCheck(Lowering& lowering, const PassOptions& passes,
                            const Pipeline& pipeline) {
   Graph& graph = lowering.model.graph;
   const bool thorough = options.bound_accumulators || !options.report.empty();
-  const bool hints = thorough || options.require_integer;
+  const bool hints = thorough || options.require_integer || AreHintsCheap(graph);
   const Graph original = options.verify || hints ? graph : Graph();
   LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
   if (thorough) AddAccumulators(graph, pipeline.evaluator(), lowering.report);

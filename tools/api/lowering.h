@@ -35,7 +35,7 @@ struct LowerOptions {
   VerifyOptions verification;
   std::vector<std::string> sample_files;  // More samples for it, as LoadInputs takes them.
   // Bounds the sums of each integer layer, which reads every weight, and tries other rewrites on
-  // each float one, for its hint. A report always does.
+  // each float one, for its hint, however large the model. A report always does.
   bool bound_accumulators = false;
   std::string report;  // A .json or .html file to write the report to.
   LoadOptions load;

@@ -46,19 +46,24 @@ std::string DescribeRefusal(absl::string_view who, absl::string_view rewrite, co
 std::string Headline(const Report& report) {
   if (report.layers.empty()) {
     return report.all_products_integer() ? "The model has no MatMul or convolution.\n"
-                                         : "Integer: no layers\n";
+                                         : "Integer: no layer that lowbit knows\n";
   }
   return absl::StrCat("Integer: ", report.integer_layers(), " of ",
-                      Count(std::ssize(report.layers), "layer"), " (target ", report.target, ")\n");
+                      Count(std::ssize(report.layers), "layer"), " (target ",
+                      Printable(report.target), ")\n");
 }
 
-// One entry for each kind of reason, told by its first layer.
+// One entry for each kind of reason and hint, told by its first layer.
 std::string SummarizeFloatLayers(const Report& report) {
   if (report.float_layers() == 0) return "";
   std::vector<const LayerReport*> firsts;
-  std::map<absl::string_view, int> counts;
-  const auto kind = [](const LayerReport& layer) -> absl::string_view {
-    return layer.why.code.empty() ? layer.why.reason : layer.why.code;
+  using Kind = std::pair<absl::string_view, absl::string_view>;
+  std::map<Kind, int> counts;
+  const auto kind = [](const LayerReport& layer) {
+    const Declined& why = layer.why;
+    // What follows a semicolon is about another node.
+    return Kind(why.code.empty() ? why.reason : why.code,
+                absl::string_view(why.hint).substr(0, why.hint.find(';')));
   };
   for (const LayerReport& layer : report.layers) {
     if (!layer.integer && counts[kind(layer)]++ == 0) firsts.push_back(&layer);
@@ -72,7 +77,11 @@ std::string SummarizeFloatLayers(const Report& report) {
         others == 0 ? layer->name : absl::StrCat(layer->name, " (and ", others, " more like it)");
     text += DescribeRefusal(who, layer->rewrite, layer->why);
   }
-  if (std::ssize(firsts) < report.float_layers()) text += "  `lowbit explain` lists them all.\n";
+  if (!report.hints_name_rewrites) {
+    text += "  `lowbit explain` lists them all, and looks for rewrites that would lower them.\n";
+  } else if (std::ssize(firsts) < report.float_layers()) {
+    text += "  `lowbit explain` lists them all.\n";
+  }
   return text;
 }
 

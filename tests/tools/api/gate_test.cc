@@ -30,7 +30,7 @@ std::string OneOp(const char* domain, const char* type, const char* in, const ch
 TEST(Gate, AnUnknownOpOnRealsFailsIt) {
   for (const auto& [in, out] : {std::pair{"f32", "u8"}, {"u8", "f16"}, {"u8", "?"}}) {
     const Lowering lowering = Gate(OneOp("com.microsoft", "MatMulNBits", in, out));
-    EXPECT_THAT(lowering.rejection, HasSubstr("odd is a com.microsoft.MatMulNBits"));
+    EXPECT_THAT(lowering.rejection, HasSubstr("odd (com.microsoft.MatMulNBits)"));
     for (const std::string& text : {Summary(lowering), Explain(lowering), HtmlReport(lowering)}) {
       EXPECT_THAT(text, HasSubstr("com.microsoft.MatMulNBits at odd: may hold a layer in float"));
       EXPECT_THAT(text, Not(HasSubstr("no MatMul")));
@@ -91,6 +91,14 @@ TEST(Layers, ACorrectionIsNoLayer) {
   EXPECT_TRUE(lowering.report.layers[0].sums);
 }
 
+TEST(Layers, AFloatLayerCountsWhateverItsName) {
+  const Lowering lowering = Gate(R"(graph(%q: u8[1,2], %f: f32[1,2], %g: f32[2,2]) {
+    %a = matmul(%q, i8[2,1]{1, 2}) {type=i32} @dense
+    %b = matmul(%f, %g) @dense/input_sum
+    return %a, %b })");
+  EXPECT_THAT(lowering.rejection, HasSubstr("1 of 2 stay in float"));
+}
+
 TEST(Layers, ThePartsOfALayerAreOne) {
   const Lowering lowering = Gate(R"(graph(%p: u8[1,1], %q: u8[1,1]) {
     %a = dequantize(%p, f32{0.5})
@@ -119,6 +127,9 @@ TEST(Hints, NameTheRewriteThatLowersEachLayerAndNoOther) {
   ASSERT_EQ(layers.size(), 3);
   EXPECT_THAT(layers[0].why.hint, HasSubstr("--allow keep-avg-pool-integer lowers it, but"));
   EXPECT_EQ(layers[1].why.hint, "put a quantizer before this layer");
+  ASSERT_OK_AND_ASSIGN(const Lowering plain, Lower({*ParseGraph(kGraph)}));
+  EXPECT_THAT(Summary(plain), testing::AllOf(HasSubstr("hint: --allow keep-avg-pool-integer"),
+                                             HasSubstr("hint: put a quantizer")));
   const Lowering skipped = Gate(kGraph, {.rewrites = {.skip = {"lower-convolution"}}});
   EXPECT_THAT(skipped.report.layers.at(2).why.hint, HasSubstr("take lower-convolution out"));
 }
