@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/inference.h"
@@ -37,7 +38,7 @@ std::string Escape(absl::string_view text) {
   const bool shortened = text.size() > kLongest;
   if (shortened) text.remove_prefix(text.size() - kLongest);
   while (shortened && !text.empty() && (text[0] & 0xC0) == 0x80) text.remove_prefix(1);
-  const std::string printable = absl::Utf8SafeCEscape(text);
+  const std::string printable = Printable(absl::Utf8SafeCEscape(text));
   return absl::StrCat(shortened ? "..." : "", absl::StrReplaceAll(printable, {{"&", "&amp;"},
                                                                               {"<", "&lt;"},
                                                                               {">", "&gt;"},

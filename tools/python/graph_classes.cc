@@ -1,4 +1,5 @@
 #include "lowbit/ir/formats/onnx/onnx.h"
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/tools/python/classes.h"
 
@@ -100,8 +101,8 @@ void DefineValue(nb::class_<Value> value) {
                      return Node{v.owner, v.graph().producer(v.id)};
                    })
       .def("__repr__", [](const Value& v) {
-        return absl::StrCat("<Value '", v.graph().name(v.id), "': ", ToString(v.graph().type(v.id)),
-                            ">");
+        return Printable(absl::StrCat("<Value '", v.graph().name(v.id),
+                                      "': ", ToString(v.graph().type(v.id)), ">"));
       });
 }
 
@@ -111,8 +112,8 @@ void DefineNode(nb::class_<Node> node) {
       .def_prop_ro("inputs", InputsOf, "None stands for an optional operand that is left out.")
       .def_prop_ro("outputs", OutputsOf)
       .def("__repr__", [](const Node& n) {
-        return absl::StrCat("<Node '", n.graph().Label(n.id), "': ", n.graph().op(n.id).name(),
-                            ">");
+        return absl::StrCat("<Node '", Printable(n.graph().Label(n.id)),
+                            "': ", n.graph().op(n.id).name(), ">");
       });
 }
 

@@ -1,3 +1,4 @@
+#include "lowbit/ir/formats/printable.h"
 #include "lowbit/tools/api/wording.h"
 #include "lowbit/tools/python/classes.h"
 
@@ -30,7 +31,7 @@ void DefineLayer(nb::module_& module) {
       .def_prop_ro("reason", [](const LayerReport& layer) { return layer.why.reason; })
       .def_prop_ro("hint", [](const LayerReport& layer) { return layer.why.hint; })
       .def("__repr__", [](const LayerReport& layer) {
-        return absl::StrCat("<Layer '", layer.name, "': ", LayerTypes(layer), ">");
+        return absl::StrCat("<Layer '", Printable(layer.name), "': ", LayerTypes(layer), ">");
       });
 }
 
@@ -68,7 +69,7 @@ void DefineVerification(nb::module_& module) {
            [](const Verification& result) {
              return result.verdict() == Verification::Verdict::kPassed;
            })
-      .def("__str__", [](const Verification& result) { return ToString(result); });
+      .def("__str__", [](const Verification& result) { return Printable(ToString(result), "\n"); });
 }
 
 void DefineAudit(nb::module_& module) {

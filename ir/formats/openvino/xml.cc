@@ -75,7 +75,7 @@ void PrintIndented(pugi::xml_node xml, int depth, std::string& text) {
 }
 
 void SetAttribute(pugi::xml_node element, const char* name, absl::string_view value) {
-  element.append_attribute(XmlName(name).c_str()) = Printable(value, kBlanks).c_str();
+  element.append_attribute(name) = Printable(value, kBlanks).c_str();
 }
 
 absl::Status AppendXml(pugi::xml_node parent, absl::string_view text) {

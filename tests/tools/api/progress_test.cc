@@ -38,7 +38,8 @@ Graph LoopGraph(absl::string_view controls, absl::string_view going) {
       body=graph(%i: i64[], %go: bool[], %x: i64[]) {
         %next = add(%x, i64{1})
         %soon = less(%i, i64{999})
-        return )", going, ", %next }} return %y }"))
+        return )",
+                                 going, ", %next }} return %y }"))
       .value();
 }
 
@@ -48,6 +49,16 @@ TEST(Progress, ALoopCanBeCancelledFromWithin) {
     return ++calls > 100 ? absl::CancelledError("enough") : absl::OkStatus();
   });
   EXPECT_TRUE(absl::IsCancelled(evaluator.RunNamed(LoopGraph("i64{1000}, _", "%go"), {}).status()));
+}
+
+TEST(Limits, TheFillsOfATextAreCountedTogether) {
+  const auto fills = [](int count) {
+    std::string text = "graph(%x: u8) {";
+    for (int i = 0; i < count; ++i) absl::StrAppend(&text, " %c", i, " = constant u8[16777216]{1}");
+    return ParseGraph(text + " return %x }");
+  };
+  EXPECT_OK(fills(64));
+  EXPECT_ERROR(fills(65), "1073741824 in all");
 }
 
 TEST(Limits, ALoopThatPlainlyNeverEndsIsRefusedAtOnce) {

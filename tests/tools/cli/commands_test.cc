@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <pugixml.hpp>
 
+#include "absl/strings/str_replace.h"
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/lowbit.h"
 #include "lowbit/tests/support/expect.h"
@@ -170,6 +171,40 @@ TEST_F(Commands, AHostileNameStaysText) {
   pugi::xml_document xml;
   ASSERT_TRUE(xml.load_file(Path("int.xml").c_str()));
   EXPECT_TRUE(xml.child("net").child("layers").find_child_by_attribute("name", name.c_str()));
+}
+
+TEST_F(Commands, ControlCharactersAndStrayBytesAreEscaped) {
+  Write("odd.lowbit", R"(lowbit 1 @"N" !{"N"="N"} graph(%"N": f32[1,2], %w: f32[2,2]) {
+    %y = matmul(%"N", %w) @"N"
+    %z = opaque(%y) {domain="org.openvinotoolkit", type="N", version=1,
+                     attributes=[k="N"], results=[f32[1,2]]} @"N"
+    return %z as "zN" })");
+  Write("odd.lowbit", absl::StrReplaceAll(Read("odd.lowbit"), {{"N\"", R"(é\033[2J\001\377")"}}));
+  for (const char* command :
+       {"lowbit explain odd.lowbit --require-integer --report r.html; cat r.html",
+        "lowbit lower odd.lowbit -o o.xml && cat o.xml", "lowbit verify odd.lowbit odd.lowbit",
+        "lowbit convert odd.lowbit -o o.dot && cat o.dot", "lowbit run odd.lowbit -o out",
+        "lowbit opt odd.lowbit --passes lower-matmul"}) {
+    const Finished finished = Shell(command);
+    const std::string shown = finished.out + finished.err;
+    EXPECT_THAT(shown, HasSubstr("é\\")) << command;
+    EXPECT_EQ(shown.find_first_of("\033\001\377"), std::string::npos) << command;
+  }
+  EXPECT_THAT(Read("o.xml"), Not(HasSubstr("&#")));
+}
+
+TEST_F(Commands, MetadataKeysThatLookReservedAreKept) {
+  Write("m.lowbit", R"(lowbit 1 !{"onnx:user:onnx:doc"="mine"} graph(%x: f32[1]) { return %x })");
+  Succeed("lowbit convert m.lowbit -o a.onnx && lowbit convert a.onnx -o b.xml");
+  Succeed("lowbit convert b.xml -o c.onnx");
+  EXPECT_THAT(Read("b.xml"), HasSubstr(R"(name="onnx:doc" value="mine")"));
+  EXPECT_THAT(Read("c.onnx"), AllOf(HasSubstr("onnx:doc\x12\x04mine"), Not(HasSubstr("user"))));
+}
+
+TEST_F(Commands, AnIrInCapitalsFindsItsWeights) {
+  Succeed("lowbit convert model.onnx -o m.xml && mv m.xml M.XML && mv m.bin M.BIN");
+  Succeed("lowbit lower M.XML -o M.XML && lowbit verify model.onnx M.XML --samples 1");
+  EXPECT_FALSE(Exists("M.bin"));
 }
 
 TEST_F(Commands, HelpAndVersionSucceed) {

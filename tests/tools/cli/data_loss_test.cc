@@ -161,8 +161,10 @@ TEST_F(DataLoss, AnInputThatChangesEndsTheRunWithAMessage) {
   for (const auto& change : std::vector<std::function<void(pid_t)>>{cut, overwrite}) {
     Write("model.onnx", model);
     Write("out.onnx", "old");
-    fs::last_write_time(Path("model.onnx"), fs::file_time_type::clock::now() - std::chrono::hours(1));
-    const std::optional<int> status = RunUpTo(0, {"convert", "model.onnx", "-o", "out.onnx"}, change);
+    fs::last_write_time(Path("model.onnx"),
+                        fs::file_time_type::clock::now() - std::chrono::hours(1));
+    const std::optional<int> status =
+        RunUpTo(0, {"convert", "model.onnx", "-o", "out.onnx"}, change);
     EXPECT_EQ(status, W_EXITCODE(2, 0));
     EXPECT_EQ(Read(".log"), "lowbit: model.onnx: the file changed while it was being read\n");
     EXPECT_EQ(Read("out.onnx"), "old");
@@ -189,7 +191,8 @@ TEST_F(DataLoss, NoOutputLandsOnAProfileOrASample) {
   Succeed("ln -s model.onnx r.html && ln -s t.json t.onnx && cp images.npy s.bin");
   ExpectRefusal("lowbit lower model.onnx -o int.onnx --target t.json --report ./t.json", "t.json");
   ExpectRefusal("lowbit explain model.onnx --report r.html", "model.onnx");
-  ExpectRefusal("lowbit opt model.onnx --passes fold-constants --target t.json -o t.onnx", "t.json");
+  ExpectRefusal("lowbit opt model.onnx --passes fold-constants --target t.json -o t.onnx",
+                "t.json");
   ExpectRefusal("lowbit lower model.onnx -o s.xml --verify --input s.bin", "s.bin");
 }
 
@@ -220,7 +223,9 @@ TEST_F(DataLoss, WeightsFollowTheGraphThroughALink) {
 
 TEST_F(DataLoss, WeightsThatALinkBorrowsAreLeftAlone) {
   Save(1, "a.xml");
-  Succeed("cp a.xml b.xml && ln -s a.bin b.bin && cp a.xml blob && ln -s blob c.xml && ln -s a.bin c.bin");
+  Succeed(
+      "cp a.xml b.xml && ln -s a.bin b.bin && cp a.xml blob && ln -s blob c.xml && ln -s a.bin "
+      "c.bin");
   for (const char* name : {"b.xml", "c.xml"}) {
     Save(2, name);
     EXPECT_EQ(Versions(name), "v2 2");
@@ -230,13 +235,12 @@ TEST_F(DataLoss, WeightsThatALinkBorrowsAreLeftAlone) {
 }
 
 TEST_F(DataLoss, WeightsAreAsPrivateAsTheirModel) {
-  EXPECT_EQ(Succeed("umask 022 && lowbit convert model.onnx -o open.xml && chmod 600 model.onnx && "
-                    "lowbit convert model.onnx -o model.onnx --external-data >.log && "
-                    "lowbit convert model.onnx -o new.xml >.log && "
-                    "stat -c %a open.bin model.onnx model.onnx.data new.xml new.bin >.modes; true")
-                .empty(),
-            false);
-  EXPECT_EQ(Read(".modes"), "644\n600\n600\n600\n600\n");
+  Succeed(
+      "umask 022 && lowbit convert model.onnx -o open.xml && chmod 600 model.onnx && "
+      "lowbit convert model.onnx -o model.onnx --external-data && "
+      "lowbit convert model.onnx -o new.xml");
+  EXPECT_EQ(Succeed("stat -c %a open.bin model.onnx model.onnx.data new.xml new.bin"),
+            "644\n600\n600\n600\n600\n");
 }
 
 }  // namespace

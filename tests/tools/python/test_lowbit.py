@@ -2,8 +2,10 @@ import gc
 import json
 import re
 import shutil
+import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,55 @@ def test_run_takes_strided_arrays_and_gives_writable_ones() -> None:
     logits = lowbit.run(MODEL, {"image": np.load(IMAGES)[::2]})["logits"]
     assert logits.argmax(1).tolist() == LABELS[::2]
     assert logits.flags.writeable
+
+
+def test_run_takes_float64() -> None:
+    logits = lowbit.run(MODEL, {"image": np.load(IMAGES).astype(np.float64)})["logits"]
+    assert logits.argmax(1).tolist() == LABELS
+
+
+@pytest.mark.parametrize("name", ["whole.onnx", "external.onnx", "ir.xml"])
+def test_a_model_does_not_change_with_its_files(name: str, tmp_path: Path) -> None:
+    path = tmp_path / name
+    lowbit.save(MODEL, path, external_data=name == "external.onnx")
+    models = [lowbit.load(path), lowbit.lower(path).model, lowbit.fold(path)]
+    before = [model.to_bytes() for model in models]
+    for share in (1, 0):
+        for file in tmp_path.iterdir():
+            file.write_bytes(b"\x01" * (share * file.stat().st_size))
+        assert [model.to_bytes() for model in models] == before
+
+
+def test_saving_spares_the_weights_of_the_source(tmp_path: Path) -> None:
+    source = tmp_path / "model.onnx"
+    onnx.save(onnx.load(MODEL), source, save_as_external_data=True, location="model.bin")
+    weights = (tmp_path / "model.bin").read_bytes()
+    with pytest.raises(ValueError, match="would overwrite the input"):
+        lowbit.lower(source, tmp_path / "model.xml")
+    with pytest.raises(ValueError, match="would overwrite the input"):
+        lowbit.save(lowbit.fold(source), tmp_path / "model.xml")
+    assert (tmp_path / "model.bin").read_bytes() == weights
+
+
+def test_ctrl_c_ends_a_long_call() -> None:
+    timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    start = time.monotonic()
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        lowbit.verify(MODEL, MODEL, samples=20_000)
+    signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - start < 5
+
+
+def test_an_unknown_op_fails_the_gate() -> None:
+    model = onnx.load(MODEL)
+    next(node for node in model.graph.node if node.op_type == "Conv").domain = "my"
+    model.opset_import.add(domain="my", version=1)
+    (unknown,) = lowbit.lower(model).unknown_ops
+    assert (unknown.op, unknown.may_hold_float_layer) == ("my.Conv", True)
+    with pytest.raises(lowbit.CheckFailed, match=r"my\.Conv"):
+        lowbit.lower(model, require_integer=True)
 
 
 def test_constants_are_views_that_outlive_the_model() -> None:
@@ -106,7 +157,7 @@ def test_errors_are_ordinary_exceptions(tmp_path: Path) -> None:
     with pytest.raises(ValueError, match="truncated"):
         lowbit.load(MODEL.read_bytes()[:20000])
     with pytest.raises(ValueError, match="image"):
-        lowbit.run(MODEL, {"image": np.zeros((1, 1, 28, 28), np.float64)})
+        lowbit.run(MODEL, {"image": np.zeros((1, 1, 28, 28), np.uint8)})
     with pytest.raises(TypeError):
         lowbit.lower(42)
     with pytest.raises(lowbit.CheckFailed, match="4 of 4 stay in float"):
