@@ -152,6 +152,13 @@ TEST_F(DataLoss, AnInterruptedWriterLeavesAWholePairAndNothingElse) {
   EXPECT_EQ(StopAtEachStep("m.onnx", SIGTERM), (std::set<std::string>{"v1 1", "v2 2"}));
 }
 
+TEST_F(DataLoss, AFailedRenameBringsTheOldGraphBack) {
+  Save(1, "m.xml");
+  fs::create_directory(Path("m.bin.lowbit-old"));
+  ExpectRefusal("lowbit convert model.onnx -o m.xml", "m.bin: cannot write");
+  EXPECT_EQ(Versions("m.xml"), "v1 1");
+}
+
 TEST_F(DataLoss, AnInputThatChangesEndsTheRunWithAMessage) {
   const auto cut = [&](pid_t) { fs::resize_file(Path("model.onnx"), 0); };
   const auto overwrite = [&](pid_t) {
