@@ -1,6 +1,6 @@
 """Runs each ONNX op over its attributes' values, beside ONNX Runtime, the reference and OpenVINO.
 
-usage: onnx_sweep.py LOWBIT [GLOB OF OP TYPES]
+usage: onnx_sweep.py LOWBIT [REGULAR EXPRESSION]
 """
 
 import sys
@@ -17,6 +17,7 @@ from sweep import Case, data, describe, grid, ints
 
 F16, F32, U8, I8, I32, I64 = np.float16, np.float32, np.uint8, np.int8, np.int32, np.int64
 EDGES = F32([0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30, 100, -100, 1e30, np.inf, -np.inf])
+DISPUTED: dict[str, str] = {}
 PADDINGS: list[dict[str, Any]] = [
     {},
     {"pads": [1, 2]},
@@ -281,4 +282,4 @@ def movements() -> Iterator[Case]:
 if __name__ == "__main__":
     families = (elementwise, conversions, products, pools, statistics, resizes, movements)
     peers = [sweep.onnxruntime, sweep.reference, sweep.openvino]
-    sys.exit(sweep.main((case for family in families for case in family()), peers))
+    sys.exit(sweep.main((case for family in families for case in family()), peers, DISPUTED))

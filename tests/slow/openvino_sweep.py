@@ -1,6 +1,6 @@
 """Runs each IR layer over its attributes' values, beside OpenVINO's CPU and reference kernels.
 
-usage: openvino_sweep.py LOWBIT [GLOB OF LAYER TYPES]
+usage: openvino_sweep.py LOWBIT [REGULAR EXPRESSION]
 """
 
 import sys
@@ -16,6 +16,7 @@ from sweep import Case, data, describe, grid, ints
 
 F16, F32, U8, I8, I32, I64 = np.float16, np.float32, np.uint8, np.int8, np.int32, np.int64
 OPS = ov.opset13
+DISPUTED: dict[str, str] = {}
 PADDINGS: list[dict[str, Any]] = [
     {"auto_pad": "explicit", "pads_begin": [0], "pads_end": [0]},
     {"auto_pad": "explicit", "pads_begin": [1], "pads_end": [2]},
@@ -214,4 +215,4 @@ def movements() -> Iterator[Case]:
 if __name__ == "__main__":
     families = (elementwise, conversions, windows, interpolations, statistics, movements)
     peers = [sweep.openvino, sweep.openvino_reference]
-    sys.exit(sweep.main((case for family in families for case in family()), peers))
+    sys.exit(sweep.main((case for family in families for case in family()), peers, DISPUTED))

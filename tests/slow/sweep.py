@@ -4,7 +4,6 @@ Peers have faults of their own and disagree with one another. So a result of low
 fault only if no peer gives it, and a written file only if its runtime gets the source right.
 """
 
-import fnmatch
 import itertools
 import re
 import subprocess
@@ -13,7 +12,10 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +54,14 @@ def grid(**choices: Iterable[Any]) -> Iterator[dict[str, Any]]:
         yield {key: value for key, value in zip(choices, values, strict=True) if value is not None}
 
 
+def rounded(value: Any) -> Any:
+    return np.round(value.ravel()[:12].astype(np.float64), 3).tolist()
+
+
 def describe(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return str(value)
-    return f"{value.dtype}{list(value.shape)}" + (f"={value.tolist()}" if value.size < 9 else "")
+    return f"{value.dtype}{list(value.shape)}" + (f"={rounded(value)}" if value.size < 5 else "")
 
 
 def onnxruntime(path: Path, feeds: Feeds) -> Outputs:
@@ -104,7 +110,7 @@ def same(found: Outputs | str, wanted: Outputs | str) -> bool:
 def show(result: Outputs | str) -> str:
     if isinstance(result, str):
         return result
-    return " ".join(f"{list(v.shape)} {np.round(v.ravel()[:12] * 1.0, 3).tolist()}" for v in result)
+    return " ".join(f"{list(value.shape)} {rounded(value)}" for value in result)
 
 
 class Sweep:
@@ -152,27 +158,55 @@ class Sweep:
         for suffix, runtime in ((".onnx", onnxruntime), (".xml", openvino)):
             try:
                 written = attempt(runtime, self.convert(path, suffix), case.feeds)
-            except RuntimeError as error:
-                return f"not written as {suffix}", [str(error).strip()]
-            # A runtime's own fault is not one of the file.
-            own = theirs.get(runtime.__name__)
-            if not same(written, ours) and (own is None or same(own, ours)):
-                return f"FAULT: as {suffix}", [*notes, f"written: {show(written)}"]
+            except RuntimeError:
+                return f"agree, but {suffix} cannot hold it", []
+            if not same(written, ours):
+                own = theirs.get(runtime.__name__)
+                notes.append(f"written: {show(written)}")
+                if own is None or same(own, ours):
+                    return f"FAULT: as {suffix}", notes
+                return f"its runtime gets the source wrong, and the {suffix} too", notes
         if any(sum(same(a, b) for b in ran) > agreeing for a in ran):
             return "outvoted", notes
         return "agree", []
 
 
-def main(cases: Iterable[Case], peers: list[Runtime]) -> int:
+JOBS: list[tuple[Sweep, Case]] = []  # Workers inherit it.
+
+
+def check(index: int) -> tuple[str, list[str]]:
+    sweep, case = JOBS[index]
+    return sweep.check(case)
+
+
+def verdicts() -> Iterator[tuple[str, list[str]]]:
+    """Peers crash on some cases, so they run in a worker. A fresh one tries the case again."""
+    done = 0
+    while (first := done) < len(JOBS):
+        with ProcessPoolExecutor(1, get_context("fork")) as worker:
+            try:
+                for done in range(first, len(JOBS)):
+                    yield worker.submit(check, done).result()
+                return
+            except BrokenProcessPool:
+                if done == first:
+                    yield "a peer crashes", ["(no results)"]
+                    done += 1
+
+
+def main(cases: Iterable[Case], peers: list[Runtime], disputed: dict[str, str]) -> int:
+    """`disputed` gives, by a pattern of labels, the reason why lowbit follows no peer."""
     warnings.simplefilter("ignore")
-    pattern = sys.argv[2] if len(sys.argv) > 2 else "*"
+    pattern = sys.argv[2] if len(sys.argv) > 2 else ""
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         sweep = Sweep(sys.argv[1], Path(scratch), peers)
-        for case in cases:
-            if not fnmatch.fnmatch(case.label.split()[0], pattern):
+        JOBS.extend((sweep, case) for case in cases if re.match(pattern, case.label))
+        for (_, case), (verdict, notes) in zip(JOBS, verdicts(), strict=True):
+            reasons = [why for labels, why in disputed.items() if re.match(labels, case.label)]
+            if reasons and verdict.startswith("FAULT"):
+                counts[f"disputed: {reasons[0]}"] += 1
                 continue
-            verdict, notes = sweep.check(case)
             counts[verdict] += 1
             if notes:
                 print(f"{verdict}: {case.label}", *notes, sep="\n    ", flush=True)
