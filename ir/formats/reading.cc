@@ -1,5 +1,6 @@
 #include "lowbit/ir/formats/reading.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 
 namespace lowbit {
@@ -23,6 +24,16 @@ absl::Status PinShape(const LoadOptions& options, const std::string& name, Tenso
   }
   type = wanted;
   return absl::OkStatus();
+}
+
+std::optional<Ints> DistinctAxes(const std::optional<Ints>& axes, int rank) {
+  if (!axes) return std::nullopt;
+  absl::flat_hash_set<int64_t> seen;
+  Ints distinct;
+  for (const int64_t axis : *axes) {
+    if (seen.insert(axis < 0 ? axis + rank : axis).second) distinct.push_back(axis);
+  }
+  return distinct;
 }
 
 }  // namespace lowbit

@@ -14,4 +14,7 @@ absl::Status CheckHasContents(absl::string_view bytes);
 // contradict what the file fixes.
 absl::Status PinShape(const LoadOptions& options, const std::string& name, TensorType& type);
 
+// Each axis once, as runtimes take them. They count among `rank` axes, or 0 if that is unknown.
+std::optional<Ints> DistinctAxes(const std::optional<Ints>& axes, int rank);
+
 }  // namespace lowbit

@@ -47,7 +47,9 @@ absl::string_view Reduce::name() const {
   return kNames[static_cast<int>(kind)];
 }
 
-FieldList Reduce::Fields() { return {{"axes", &axes}, {"keep_dims", &keep_dims}}; }
+FieldList Reduce::Fields() {
+  return {{"axes", &axes}, {"keep_dims", &keep_dims}, {"global_pool", &global_pool}};
+}
 
 absl::StatusOr<TensorType> Reduce::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(in.Expect(1, 1));

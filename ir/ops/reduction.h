@@ -12,6 +12,7 @@ struct Reduce {
   Kind kind = Kind::kSum;
   std::optional<Ints> axes;  // All if absent, none if empty.
   bool keep_dims = false;
+  bool global_pool = false;  // Whether the source spelt it as one. It changes no value.
 
   // Ascending, each in [0, rank). Absent if the rank or the axes are not known.
   std::optional<Ints> Axes(const Operands& in) const;

@@ -204,7 +204,8 @@ absl::StatusOr<Values> NodeWriter::AddNode(Op op, ValueSpan inputs) {
   const Operands in = operands(inputs);
   LOWBIT_ASSIGN_OR_RETURN(ResultTypes types, op.InferTypes(in));
   if (const Tensor* tensor = in.constant(0)) {
-    if (op.As<Convert>() != nullptr && tensor->size() <= kMaxConvertedSize) {
+    if (op.As<Convert>() != nullptr && tensor->size() <= kMaxConvertedSize &&
+        (tensor->size() == 1 || !MustLookUp(tensor->element()))) {
       if (Tensor exact = ConvertedExactly(*tensor, types[0].element))
         return Values{AddConstant(exact)};
     }
@@ -377,6 +378,19 @@ ValueId NodeWriter::WithRank(ValueId value, int rank) {
   }
   if (has_rank(wire.reshaped_from)) return wire.reshaped_from;
   return Add(Reshape{.shape = Ints(rank, -1)}, {value});
+}
+
+ValueId NodeWriter::Cast(ValueId value, ElementType type) {
+  const Op op = Convert{type};
+  const TensorType& result = program_->types.emplace_back(TensorType{type, TypeOf(value).shape});
+  const absl::StatusOr<Values> results =
+      NodeWriter(*program_, graph_, op, {value}, {&result}, depth_ + 1).Write();
+  Fail(results.status());
+  return results.ok() ? results->front() : kNoValue;
+}
+
+bool NodeWriter::MustLookUp(ElementType type) const {
+  return !program_->from_onnx && (type == kF4E2M1 || type == kF8E8M0);
 }
 
 ValueId NodeWriter::Exactly(ValueId value, ElementType type) {

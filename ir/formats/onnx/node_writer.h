@@ -85,6 +85,11 @@ class NodeWriter final : public Builder {
   ValueId WithRank(ValueId value, int rank);
   // The same numbers in another type. kNoValue unless they are sure to fit.
   ValueId Exactly(ValueId value, ElementType type);
+  // A Cast node, even for a small constant.
+  ValueId Cast(ValueId value, ElementType type);
+  // Whether constants of this type are read through a table, since ONNX Runtime cannot widen them.
+  // An ONNX source that has them is meant for another runtime, and keeps its spelling.
+  bool MustLookUp(ElementType type) const;
 
   Operand operand(ValueId value) const override;
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/onnx/node_reader.h"
 #include "lowbit/ir/formats/onnx/schema.h"
+#include "lowbit/ir/formats/reading.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -160,7 +161,7 @@ Values ReadReduce(NodeReader& n) {
     if (empty_means_none) op.axes.emplace();
     return n.Emit(std::move(op), {n.input(0)});
   }
-  op.axes = n.input_integers(1);
+  op.axes = DistinctAxes(n.input_integers(1), n.input_type(0).rank());
   if (op.axes) return n.Emit(std::move(op), {n.input(0)});
   if (!empty_means_none && !n.input_type(1).shape.is_static()) return n.Decline();
   return n.Emit(std::move(op), n.inputs());
@@ -214,7 +215,7 @@ Values ReadReshape(NodeReader& n) {
 Values ReadSqueeze(NodeReader& n) {
   if (IsEmptyList(n, 1)) return n.Decline();  // Runtimes disagree on what that means.
   if (n.has(1) && !n.input_integers(1)) return n.Emit(Squeeze{}, n.inputs());
-  return n.Emit(Squeeze{n.input_integers(1)}, {n.input(0)});
+  return n.Emit(Squeeze{DistinctAxes(n.input_integers(1), n.input_type(0).rank())}, {n.input(0)});
 }
 
 Values ReadUnsqueeze(NodeReader& n) {
@@ -343,6 +344,7 @@ ValueId EmitGlobalPool(NodeReader& n, ValueId x, absl::string_view reduction) {
   const Shape shape = n.shape(x);
   if (!shape.ranked()) n.Decline();
   auto op = n.Mapped<Reduce>(reduction);
+  op.global_pool = true;
   op.axes.emplace();
   for (int axis = 2; axis < shape.rank(); ++axis) op.axes->push_back(axis);
   return n.EmitOne(std::move(op), {x});

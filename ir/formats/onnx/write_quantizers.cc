@@ -157,6 +157,7 @@ Values WriteDequantize(NodeWriter& w) {
       codes == kI32 && (is_unknown || w.constant(carrier) != nullptr) && IsAllZero(w, w.input(2));
   if ((!IsCodeType(codes) && !is_bias) || op.type == kF64 || !IsFloat(op.type))
     return w.Decomposed();
+  if (w.constant(carrier) != nullptr && w.MustLookUp(codes)) return w.Decomposed();
   std::optional<LinearGrid> grid = MatchLinearGrid(w, op.blocks, codes);
   if (!grid) return w.Decomposed();
   const bool is_plain = grid->block_size == 0 && SinceOf(codes) <= w.opset();

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/onnx/node_writer.h"
+#include "lowbit/ir/formats/onnx/write_pool.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -66,8 +67,32 @@ Values WriteBinary(NodeWriter& w) {
   return w.Mapped(w.inputs());
 }
 
+// The codes of a packed constant pick its values from a table.
+ValueId LookedUp(NodeWriter& w, const Tensor& packed) {
+  const ElementType code = BitWidth(packed.element()) == 4 ? kU4 : kU8;
+  std::vector<double> values(size_t{1} << BitWidth(code));
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto bits = static_cast<std::byte>(i);
+    values[i] = LoadReal(packed.element(), &bits, 0);
+  }
+  const absl::StatusOr<Tensor> codes =
+      packed.source()
+          ? Tensor::Lazy(code, packed.extents(), packed.source())
+          : Tensor::View(code, packed.extents(), absl::MakeSpan(packed.data(), packed.byte_size()),
+                         std::make_shared<Tensor>(packed));
+  w.Fail(codes.status());
+  if (!codes.ok()) return kNoValue;
+  const ValueId table = w.Constant(Tensor::FromReals(kF32, {std::ssize(values)}, values));
+  return w.Add(Gather{}, {table, w.Cast(w.Constant(*codes), kI32)});
+}
+
 Values WriteConvert(NodeWriter& w) {
   const ElementType to = w.op<Convert>().type;
+  if (const Tensor* packed = w.constant(w.input(0));
+      packed != nullptr && w.MustLookUp(packed->element()) && to != packed->element()) {
+    const ValueId values = LookedUp(w, *packed);
+    return {to == kF32 ? values : w.Add(w.op(), {values})};
+  }
   // A Cast to fewer than 8 bits rounds floats.
   const bool rounds = IsInteger(to) && BitWidth(to) < 8 && IsFloat(w.element(w.input(0)));
   return w.Mapped({rounds ? w.ConvertTo(w.input(0), kI8) : w.input(0)});
@@ -113,15 +138,27 @@ Values WriteDepthToSpace(NodeWriter& w) {
   return fits ? w.Mapped(w.inputs()) : w.Decomposed();
 }
 
+// Runtimes fuse a global pool with the quantizers around it, but find a normalization only by its
+// ReduceMean, and refuse to pool an empty axis. So the spelling of an ONNX source stays.
+bool IsGlobalPool(NodeWriter& w, const Reduce& op) {
+  const TensorType& x = w.TypeOf(w.input(0));
+  const bool is_mean = op.kind == Reduce::Kind::kMean;
+  if (!op.keep_dims || x.rank() < 3 || (!is_mean && op.kind != Reduce::Kind::kMax) ||
+      (x.element != kF32 && x.element != kF16 && x.element != kUnknown) ||
+      op.Axes(w.operands(w.inputs())) != AxisRange(2, x.rank())) {
+    return false;
+  }
+  const auto is_filled = [](const Dim& dim) { return dim.known() && dim.value() > 0; };
+  const bool is_image =
+      x.rank() > 3 && std::all_of(x.shape.dims().begin() + 1, x.shape.dims().end(), is_filled);
+  return op.global_pool || (is_mean && is_image && !w.program().from_onnx);
+}
+
 Values WriteReduce(NodeWriter& w) {
   const auto& op = w.op<Reduce>();
   const ValueId x = w.input(0);
-  const int rank = w.TypeOf(x).rank();
-  // Runtimes fuse this spelling with the quantizers around it.
-  if (op.kind == Reduce::Kind::kMean && op.keep_dims && rank > 2 &&
-      (w.element(x) == kF32 || w.element(x) == kF16) &&
-      op.Axes(w.operands(w.inputs())) == AxisRange(2, rank)) {
-    return w.Emit("GlobalAveragePool", {x});
+  if (IsGlobalPool(w, op)) {
+    return w.Emit(op.kind == Reduce::Kind::kMean ? "GlobalAveragePool" : "GlobalMaxPool", {x});
   }
   const ValueId axes = ListOperand(w, op.axes);
   if (IsEmptyList(w, axes)) {
@@ -157,9 +194,23 @@ Values WriteRecurrent(NodeWriter& w) {
   return w.Mapped(std::move(inputs));
 }
 
+// In a backward slice, ONNX Runtime takes the largest i32 or i64 for "up to the first element".
+ValueId WithoutSentinels(NodeWriter& w, ValueId ends, ValueId steps) {
+  std::optional<Ints> list = w.Integers(ends);
+  const std::optional<Ints> strides = w.Integers(steps);
+  if (!list || !strides || list->size() != strides->size()) return ends;
+  const Ints before = *list;
+  for (size_t i = 0; i < list->size(); ++i) {
+    int64_t& end = (*list)[i];
+    if ((*strides)[i] < 0 && (end == INT32_MAX || end == INT64_MAX)) --end;
+  }
+  return *list == before ? ends : w.List(*list);
+}
+
 Values WriteSlice(NodeWriter& w) {
   constexpr int kStepsPort = 4;
   Values inputs = w.inputs();
+  if (!w.program().from_onnx) inputs[2] = WithoutSentinels(w, inputs[2], w.input(kStepsPort));
   if (inputs.size() > kStepsPort && w.opset() < 10) {
     const std::optional<Ints> steps = w.Integers(inputs[kStepsPort]);
     if (steps && absl::c_count(*steps, 1) == std::ssize(*steps)) {
@@ -387,6 +438,7 @@ WriteFunctions StandardWriters() {
       {&kOpClass<If>, WriteIf},
       {&kOpClass<Loop>, WriteLoop},
       {&kOpClass<Pad>, WritePad},
+      {&kOpClass<Pool>, WritePool},
       {&kOpClass<Range>, WriteWithScalars},
       {&kOpClass<ReadState>, RefuseState<ReadState>},
       {&kOpClass<Recurrent>, WriteRecurrent},

@@ -137,6 +137,11 @@ Values ExportConcat(const Concat& op, const Site& site) {
 }
 
 Values ExportBroadcast(const Broadcast& /*op*/, const Site& site) {
+  // In its bidirectional mode, OpenVINO does not stretch an extent of 1 to 0.
+  if (const std::optional<Ints> extents = site.types[0].shape.extents();
+      extents && ElementCount(*extents) == 0) {
+    return site.Emit("Broadcast", 3, {site.input(0), site.b.List(*extents)}, {{"mode", "numpy"}});
+  }
   return site.Emit("Broadcast", 3, site.inputs, {{"mode", "bidirectional"}});
 }
 
@@ -207,8 +212,19 @@ Values ExportGather(const Gather& op, const Site& site) {
                    {{"batch_dims", op.batch_dims}});
 }
 
+// Along the other axes, OpenVINO takes no data that is longer than the indices.
 Values ExportGatherElements(const GatherElements& op, const Site& site) {
-  return site.Emit("GatherElements", 6, site.inputs, {{"axis", op.axis}});
+  LayerBuilder& b = site.b;
+  const Shape data = site.shape(0);
+  const Shape indices = site.shape(1);
+  ValueId x = site.input(0);
+  for (int axis = 0; axis < std::min(data.rank(), indices.rank()); ++axis) {
+    if (axis == FromFront(op.axis, data.rank()) || !indices[axis].known() ||
+        data[axis] == indices[axis])
+      continue;
+    x = b.Add(Slice(), {x, b.List({0}), b.List({indices[axis].value()}), b.List({axis})});
+  }
+  return site.Emit("GatherElements", 6, {x, site.input(1)}, {{"axis", op.axis}});
 }
 
 Values ExportGatherNd(const GatherNd& op, const Site& site) {

@@ -37,6 +37,7 @@ Exporters::Exporters() {
   AddMathExporters(*this);
   AddMovementExporters(*this);
   AddNetworkExporters(*this);
+  AddStructuredExporters(*this);
   AddBodyExporters(*this);
 }
 

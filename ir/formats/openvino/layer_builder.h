@@ -60,6 +60,7 @@ class Exporters {
 void AddMathExporters(Exporters& exporters);
 void AddMovementExporters(Exporters& exporters);
 void AddNetworkExporters(Exporters& exporters);
+void AddStructuredExporters(Exporters& exporters);
 void AddBodyExporters(Exporters& exporters);
 
 // Builds a graph that holds only parameters, constants, results and opaque ops of OpenVINO's.

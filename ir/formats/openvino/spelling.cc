@@ -112,15 +112,26 @@ std::string ConvolutionType(bool grouped, bool transposed) {
   return absl::StrCat(grouped ? "Group" : "", "Convolution", transposed ? "BackpropData" : "");
 }
 
+Ints OrElse(const Ints& values, int64_t count, int64_t usual) {
+  return values.empty() ? Ints(count, usual) : values;
+}
+
+std::vector<OpaqueAttribute> WindowAttributes(const Window& window, int64_t rank,
+                                              bool with_dilations) {
+  std::vector<OpaqueAttribute> attributes = {{"strides", OrElse(window.strides, rank, 1)},
+                                             {"pads_begin", OrElse(window.pads_begin, rank, 0)},
+                                             {"pads_end", OrElse(window.pads_end, rank, 0)},
+                                             {"auto_pad", WordOf(window.auto_pad, kAutoPadWords)}};
+  if (with_dilations) attributes.push_back({"dilations", OrElse(window.dilations, rank, 1)});
+  return attributes;
+}
+
 bool CeilModesAgree(const Pool& pool, const Shape& x) {
   const std::optional<WindowAxes> axes = pool.Geometry(x);
   if (!axes) return false;
   for (const WindowAxis& axis : *axes) {
     if (axis.pad_end + axis.stride <= axis.span()) continue;
-    if (!axis.input.known()) return false;
-    const int64_t padding_start = axis.pad_begin + axis.input.value();
-    const int64_t room = padding_start + axis.pad_end - axis.span();
-    if ((room + axis.stride - 1) / axis.stride * axis.stride >= padding_start) return false;
+    if (!axis.input.known() || DropsLastWindow(axis)) return false;
   }
   return true;
 }

@@ -116,6 +116,16 @@ inline constexpr absl::string_view kNearestWords[] = {"round_prefer_floor", "rou
                                                       "floor", "ceil"};
 inline constexpr absl::string_view kDirectionWords[] = {"forward", "reverse", "bidirectional"};
 
+template <typename Enum>
+std::string WordOf(Enum value, Words words) {
+  return std::string(words[static_cast<int>(value)]);
+}
+
+// `values`, or `count` times `usual` if it is empty.
+Ints OrElse(const Ints& values, int64_t count, int64_t usual);
+std::vector<OpaqueAttribute> WindowAttributes(const Window& window, int64_t rank,
+                                              bool with_dilations);
+
 // OpenVINO's "ceil" keeps a last window that starts in the end padding; Pool and "ceil_torch"
 // drop it. Says whether there is sure to be no such window.
 bool CeilModesAgree(const Pool& pool, const Shape& x);

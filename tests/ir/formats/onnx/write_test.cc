@@ -140,7 +140,7 @@ std::vector<Spelling> OtherSpellings() {
       {"early_slice", x, "slice(%x, i32[1]{1}, i32[1]{3}, i32[1]{2}, i32[1]{1})", 9, "Slice"},
       {"strided_slice", x, "slice(%x, i32[1]{0}, i32[1]{4}, i32[1]{2}, i32[1]{2})", 9, "Slice", 10},
       {"inner_softmax", x, "softmax(%x) {axis=1}", 11, "Softmax", 13},
-      {"global_pool", x, "reduce_mean(%x) {axes=[2], keep_dims=true}", 13, "GlobalAveragePool"},
+      {"last_mean", x, "reduce_mean(%x) {axes=[2], keep_dims=true}", 13, "ReduceMean"},
       {"real_modulo", x, "modulo(%x, f32{-1.5})", 13, ""},
       {"gelu_keeps_the_opset", x, "gelu(%x)", 13, ""},
       {"upsample", x, "resize(%x) {coordinates=asymmetric, nearest=floor, axes=[2], scales=[2]}", 9,
@@ -152,11 +152,38 @@ std::vector<Spelling> OtherSpellings() {
   };
 }
 
+std::vector<Spelling> PoolSpellings() {
+  const std::string x = "%x: f32[1,2,8]";
+  const std::string open = "%x: f32[1,2,?]";
+  const std::string image = "%x: f32[1,2,8,7]";
+  const std::string mixed = "(%x) {kernel=[1,2], strides=[2,2], ceil_mode=true";
+  return {
+      {"dilated", x, "max_pool(%x) {kernel=[2], dilations=[2], auto_pad=same_upper}", 13,
+       "MaxPool"},
+      {"long_pads", x, "max_pool(%x) {kernel=[2], dilations=[3], auto_pad=same_lower}", 13,
+       "Pad MaxPool"},
+      {"long_byte_pads", "%x: i8[1,2,8]",
+       "max_pool(%x) {kernel=[2], pads_end=[1], pads_begin=[2], dilations=[3]}", 13, "Pad MaxPool"},
+      {"long_uncounted_pads", x, "avg_pool(%x) {kernel=[2], dilations=[4], auto_pad=same_upper}",
+       19, ""},
+      {"long_counted_pads", x, "avg_pool(%x) {kernel=[2], pads_end=[2], count_padding=true}", 13,
+       "Pad AveragePool"},
+      {"computed_pads", open,
+       "max_pool(%x) {kernel=[3], strides=[3], dilations=[2], auto_pad=same_lower}", 13, ""},
+      {"computed_gaps", open, "avg_pool(%x) {kernel=[2], strides=[6], auto_pad=same_upper}", 13,
+       ""},
+      {"dropped_window", image, "max_pool" + mixed + "}", 11, "MaxPool"},
+      {"dropped_and_overhanging", image, "avg_pool" + mixed + ", count_padding=true}", 11,
+       "AveragePool", 22},
+  };
+}
+
 std::string NameOf(const testing::TestParamInfo<Spelling>& info) { return info.param.name; }
 
 INSTANTIATE_TEST_SUITE_P(Quantizers, OnnxSpelling, testing::ValuesIn(QuantizerSpellings()), NameOf);
 INSTANTIATE_TEST_SUITE_P(Contractions, OnnxSpelling, testing::ValuesIn(ContractionSpellings()),
                          NameOf);
+INSTANTIATE_TEST_SUITE_P(Pools, OnnxSpelling, testing::ValuesIn(PoolSpellings()), NameOf);
 INSTANTIATE_TEST_SUITE_P(Others, OnnxSpelling, testing::ValuesIn(OtherSpellings()), NameOf);
 
 absl::StatusOr<std::string> Rewritten(const std::string& file) {
@@ -177,6 +204,51 @@ TEST(OnnxWrite, UndoesTheReshapeOfAComputedScale) {
                        Rewritten(ModelFile(X() + Input("s", kFloat, {2}) +
                                            Node("QuantizeLinear", "x,s", "y") + Output("y"))));
   EXPECT_EQ(NodeTypes(file), "QuantizeLinear");
+}
+
+// A graph that did not come from ONNX, as it is written.
+std::string Foreign(const std::string& parameters, const std::string& op) {
+  absl::StatusOr<Model> model = OneOp(parameters, op, 0);
+  EXPECT_OK(model);
+  return model.ok() ? Encode({std::move(model->graph)}).value_or("") : "";
+}
+
+TEST(OnnxWrite, MeansAndGlobalPoolsKeepTheirSpelling) {
+  const std::string ends = Input("x", kFloat, {1, 2, 3, 3}) + Output("y");
+  for (const std::string type : {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"}) {
+    const std::string axes = type[0] == 'R' ? IntsAttribute("axes", {2, 3}) : "";
+    EXPECT_EQ(NodeTypes(Rewritten(ModelFile(ends + Node(type, "x", "y", axes))).value_or("")),
+              type);
+  }
+  const std::string mean = "reduce_mean(%x) {axes=[2,3], keep_dims=true}";
+  EXPECT_EQ(NodeTypes(Foreign("%x: f32[?,2,3,3]", mean)), "GlobalAveragePool");
+  EXPECT_EQ(NodeTypes(Foreign("%x: f32[1,2,?,3]", mean)), "ReduceMean");
+}
+
+TEST(OnnxWrite, SpellsOutPadsThatRuntimesWouldGetWrong) {
+  EXPECT_THAT(
+      Foreign("%x: f32[1,1,5]", "max_pool(%x) {kernel=[2], dilations=[2], auto_pad=same_upper}"),
+      testing::Not(HasSubstr("auto_pad")));
+  EXPECT_THAT(Foreign("%x: f32[1,1,8]", "max_pool(%x) {kernel=[1], strides=[2], ceil_mode=true}"),
+              testing::Not(HasSubstr("ceil_mode")));
+}
+
+TEST(OnnxWrite, ABackwardSliceDoesNotEndAtTheLargestInteger) {
+  ASSERT_OK_AND_ASSIGN(
+      const Model model,
+      Decode(Foreign("%x: f32[5]",
+                     "slice(%x, i64[1]{3}, i64[1]{2147483647}, i64[1]{0}, i64[1]{-1})")));
+  EXPECT_THAT(PrintGraph(model.graph), HasSubstr("2147483646"));
+}
+
+TEST(OnnxWrite, MicroscaledWeightsStayPackedBehindTables) {
+  const std::string file = Foreign("", "dequantize(f4e2m1[3]{0.5, -6, 3}, f8e8m0[3]{4, 0.5, 1})");
+  ASSERT_OK_AND_ASSIGN(const Model model, Decode(file));
+  const std::string text = PrintGraph(model.graph);
+  EXPECT_THAT(text, HasSubstr("u4[3]{1, 15, 5}"));
+  EXPECT_THAT(text, HasSubstr("u8[3]{129, 126, 127}"));
+  ASSERT_OK_AND_ASSIGN(const Tensors outputs, Evaluator().Run(model.graph, {}));
+  EXPECT_THAT(outputs[0].ToReals(), ElementsAre(2, -3, 3));
 }
 
 TEST(OnnxWrite, KeepsWhatItDoesNotKnow) {

@@ -90,6 +90,16 @@ TEST(OpenVinoWriterTest, QuantizeKeepsItsTiesForEitherParityOfTheZeroPoint) {
   }
 }
 
+TEST(OpenVinoWriterTest, EightBitFloatsSaturateAndRoundOnce) {
+  ASSERT_OK_AND_ASSIGN(const IrFiles files,
+                       WriteIr(GraphOf({"%x: f32[4]", "%y = convert(%x) {type=f8e4m3}"})));
+  ASSERT_OK_AND_ASSIGN(const Model read, files.Read());
+  // The last two are ties once they are f16.
+  const Tensor x = Tensor::FromReals(ElementType::kF32, {4}, {500, -1e9, 1.0626, 1.1874});
+  ASSERT_OK_AND_ASSIGN(const Tensors y, Evaluator().Run(read.graph, {x}));
+  EXPECT_THAT(y[0].ToReals(), testing::ElementsAre(448, -448, 1.125, 1.125));
+}
+
 TEST(OpenVinoWriterTest, MovementKeepsItsValues) {
   constexpr absl::string_view kX = "%x: f32[1,4,2,6]";
   ExpectRoundTrips({
@@ -108,6 +118,9 @@ TEST(OpenVinoWriterTest, MovementKeepsItsValues) {
       {kX, "%a = broadcast(%x, i64[4]{2, 1, 1, 1}) %y = tile(%a, i64[4]{1, 1, 2, 1})", "Tile"},
       {"%x: f32[3]", "%y = pad(%x, i64[2]{1, -1}, f32[1]{7})", "constant"},
       {"%x: f32[3]", "%y = pad(%x, i64[2]{4, 2}) {mode=wrap}", "Gather"},
+      {"%x: f32[5]", "%y = pad(%x, i64[2]{-3, 1}) {mode=reflect}", "constant"},
+      {"%x: f32[3,1]", "%y = broadcast(%x, i64[1]{0})", R"(mode="numpy")"},
+      {"%x: f32[2,3]", "%y = gather_elements(%x, i64[1,2]{1, 0})", "Slice"},
       {kX, "%y = shape_of(%x) {start=1, end=-1}", "ShapeOf"},
       {"%x: f32[2,2]", "%y = gather_elements(%x, i64[1,2]{1, 0})", "GatherElements"},
       {"%x: f32[2,2]", "%a = gather_nd(%x, i64[1,1]{1}) %y = scatter_nd(%x, i64[1,1]{0}, %a)",
@@ -135,7 +148,17 @@ TEST(OpenVinoWriterTest, LayersKeepTheirValues) {
       {kImage,
        "%y = avg_pool(%x) {kernel=[3], strides=[2], pads_begin=[1], pads_end=[1], ceil_mode=true, "
        "count_padding=true}",
-       R"(pads_end="2")"},
+       R"(pads_end="1")"},
+      {"%x: f32[1,2,?]",
+       "%y = avg_pool(%x) {kernel=[3], strides=[2], pads_begin=[1], ceil_mode=true, "
+       "count_padding=true}",
+       R"(exclude-pad="true")"},
+      {"%x: f32[1,2,2]", "%y = max_pool(%x) {kernel=[3], strides=[2], ceil_mode=true}",
+       R"(pads_end="1")"},
+      {"%x: f32[1,2,2]",
+       "%y = avg_pool(%x) {kernel=[3], strides=[2], ceil_mode=true, count_padding=true}",
+       R"(pads_end="1")"},
+      {"%x: u8[1,2,6]", "%y = resize(%x) {mode=linear, sizes=[1,2,12]}", "Clamp"},
       {kImage, "%y = resize(%x) {mode=linear, axes=[-1], scales=[1.5]}", "linear_onnx"},
       {kImage, "%y = resize(%x) {nearest=ceil, sizes=[1,2,4]}", R"(mode="sizes")"},
       {"%x: f32[3,1,2], %w: f32[1,8,2], %r: f32[1,8,2], %b: f32[1,16]",
@@ -161,6 +184,13 @@ TEST(OpenVinoWriterTest, BodiesKeepTheirValues) {
            return %go, %next, %part
          } captures [3]})",
        "current_iteration"},
+      {"%x: f32[2]", R"(%y = loop(i64{-1}, _, %x) {
+         body=graph(%i: i64, %go: bool, %sum: f32[2]) {
+           %next = add(%sum, f32{1})
+           %more = less(%i, i64{3})
+           return %more, %next
+         }})",
+       "Loop"},
       {"%s: f32[2], %x: f32[2,3]", R"(%last, %y = scan(%s, %x) {
          input_axes=[1], input_reversed=[1], output_axes=[-1],
          body=graph(%sum: f32[2], %part: f32[2]) { %next = add(%sum, %part) return %next, %next }})",
@@ -187,6 +217,8 @@ TEST(OpenVinoWriterTest, NamesTheOpThatItCannotHold) {
       WriteIr(GraphOf({"%x: f32", R"(%y = opaque(%x) {domain=my, type=Op, results=[f32]})"})),
       "m.xml: node 'y': OpenVINO has no layer that lowbit can write for the ONNX op my.Op");
   EXPECT_ERROR(WriteIr(GraphOf({"%x: f32", "%y = convert(%x) {type=i2}"})), "has no type i2");
+  EXPECT_ERROR(WriteIr(GraphOf({"%x: f32[5]", "%y = resize(%x) {scales=[1.1]}"})),
+               "keeps the extent");
 }
 
 TEST(OpenVinoWriterTest, NamesStayTextAndUnique) {
