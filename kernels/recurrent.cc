@@ -177,6 +177,10 @@ absl::StatusOr<Tensors> RecurrentKernel(const KernelCall& call) {
     hidden.insert(hidden.end(), recurrence.hidden().begin(), recurrence.hidden().end());
     cell.insert(cell.end(), recurrence.cell().begin(), recurrence.cell().end());
   }
+  // Runtimes end an empty sequence in zeros, and not in its first state.
+  for (int64_t i = 0; given && i < std::ssize(hidden); ++i) {
+    if (lengths[i / size % batch] == 0) hidden[i] = cell[i] = 0;
+  }
   const ElementType type = call.results[0].element;
   Tensors results = {Tensor::FromReals(type, {steps, directions, batch, size}, y),
                      Tensor::FromReals(type, {directions, batch, size}, hidden),

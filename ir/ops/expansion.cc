@@ -220,9 +220,7 @@ absl::StatusOr<Dim> RangeLength(const Operands& in) {
     }
   }
   const auto [start, limit, step] = values;
-  const bool in_f32 = IsFloat(in.element(0)) && in.element(0) != ElementType::kF64;
-  const double span = in_f32 ? RoundTo(ElementType::kF32, limit - start) : limit - start;
-  const double length = std::ceil(span / step);
+  const double length = std::ceil((limit - start) / step);
   if (step == 0 || std::isnan(length) || length > kMaxElements) {
     return Invalid("cannot count from ", start, " to ", limit, " in steps of ", step);
   }

@@ -19,18 +19,22 @@ struct Request {
 
 // Uses the number of elements to check `request`, and to fill in one unknown extent.
 absl::Status Balance(const Shape& input, Request& request) {
+  // A copied extent that is unknown or 0 says nothing about the one to fill in.
+  const bool has_open = !request.shape.is_static();
+  const auto cancels = [&](int axis) {
+    return request.copies(axis) && (!input[axis].known() || (has_open && input[axis].value() == 0));
+  };
   Dims have;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input[axis].known() || !request.copies(axis)) have.push_back(input[axis]);
+    if (!cancels(axis)) have.push_back(input[axis]);
   }
   Dims want;
   Dim* open = nullptr;
   for (int axis = 0; axis < request.shape.rank(); ++axis) {
     Dim& dim = request.shape[axis];
+    if (cancels(axis)) continue;
     if (dim.known()) {
       want.push_back(dim);
-    } else if (request.copies(axis)) {
-      continue;
     } else if (auto* same = absl::c_find(have, dim); same != have.end() && dim.SameAs(*same)) {
       have.erase(same);
     } else if (open == nullptr) {

@@ -66,6 +66,21 @@ TEST(Convert, DecodesAndEncodesEveryCodeOfTheNarrowFloats) {
   }
 }
 
+TEST(Convert, PacksSixBitFloatsAcrossBytesAndTasks) {
+  const Ints extents = {3, 70001};
+  const Tensor x = UniformTensor(kF32, extents, -30, 30);
+  for (const ElementType type : {kF6E2M3, kF6E3M2}) {
+    const auto rounded = [&](const Ints& at) {
+      return RoundTo(type, x.Real(at[0] * extents[1] + at[1]));
+    };
+    const Tensor packed = ApplyEverywhere(Convert{type}, {x});
+    EXPECT_TRUE(HasElements(packed, rounded));
+    EXPECT_TRUE(HasElements(ApplyEverywhere(Convert{kF32}, {packed}), rounded));
+  }
+  EXPECT_EQ(RangeOf(kF6E2M3), (Interval{-7.5, 7.5}));
+  EXPECT_EQ(RangeOf(kF6E3M2), (Interval{-28, 28}));
+}
+
 TEST(Convert, OverflowsWithoutSaturation) {
   const Tensor x = Tensor::Scalar(kF32, -1e6);
   EXPECT_TRUE(std::isnan(ApplyEverywhere(Convert{kF8E4M3, false}, {x}).Real(0)));

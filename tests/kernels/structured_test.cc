@@ -122,6 +122,27 @@ TEST(Resize, InterpolatesAndRepeatsTheEdge) {
                     "f32[5]{0, 19, 32, 19, 0}"));
 }
 
+TEST(Resize, PlacesElementsAsRuntimesDo) {
+  EXPECT_TRUE(
+      Gives("resize(f32[5]{0, 1, 2, 3, 4}) {mode=linear, coordinates=align_corners, scales=[0.7]}",
+            "f32[3]{0, 2, 4}"));
+  EXPECT_TRUE(
+      Gives("resize(f32[5]{0, 1, 2, 3, 4}, f32[1]{0.6}) {nearest=floor}", "f32[3]{0, 2, 3}"));
+}
+
+TEST(Range, CountsItsStepsInDoublePrecision) {
+  EXPECT_TRUE(
+      Returns("%r = range(f32{0.1}, f32{2.2}, f32{0.3}) %y = shape_of(%r) return %y", "i64[1]{7}"));
+}
+
+TEST(Recurrent, EndsAnEmptySequenceInZeros) {
+  EXPECT_TRUE(
+      Returns(R"(%y, %h, %c = lstm(f32[1,1,1]{1}, f32[1,4,1]{1}, f32[1,4,1]{1}, _, i32[1]{0},
+                                       f32[1,1,1]{2}, f32[1,1,1]{3}) {hidden_size=1}
+                         return %h, %c)",
+              "f32[1,1,1]{0}, f32[1,1,1]{0}"));
+}
+
 TEST(Indexing, ReadsAndWritesAtGivenPositions) {
   EXPECT_TRUE(
       Gives("gather(i4[2,3]{1, 2, 3, -4, -5, -6}, i32[2,2]{0, -1, 1, 9}) "

@@ -193,7 +193,8 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
     NoteOpenVinoOps(program, encoded.notes);
     if (opset > kNewestOpset) {
       encoded.notes.push_back(absl::StrCat("lowbit knows ONNX operator sets up to ", kNewestOpset,
-                                           ", so it left all nodes of set ", opset, " as they are"));
+                                           ", so it left all nodes of set ", opset,
+                                           " as they are"));
     }
     LOWBIT_ASSIGN_OR_RETURN(encoded.files, Serialize(program, model, path, options));
     if (encoded.files.size() > 1) {

@@ -44,10 +44,14 @@ Values ReadQuantize(NodeReader& n) {
   const ElementType precision = Precision(n);
   if (op.type == kUnknown || !IsFloat(precision) || BitWidth(precision) < 16) return n.Decline();
   if (precision != kF32) {
-    const ValueId x = n.ConvertTo(inputs[0], precision);
+    // Runtimes divide half floats in f32, and round the quotient only where a Cast tells them to.
+    const Arithmetic f(n, precision);
+    const auto rounded = [&](ValueId value) { return f.Widen(n.ConvertTo(value, precision)); };
+    const ValueId x = rounded(inputs[0]);
     const Blocks blocks = std::exchange(op.blocks, {});
-    const ValueId steps = n.Add(kDivide, {x, blocks.Repeat(n, n.ConvertTo(inputs[1], precision), x)});
-    return n.Emit(op, {steps, n.Scalar(kF32, 1), blocks.Repeat(n, Optional(inputs, 2), x)});
+    const ValueId steps = n.Add(kDivide, {x, blocks.Repeat(n, rounded(inputs[1]), x)});
+    return n.Emit(op, {n.ConvertTo(steps, precision), n.Scalar(kF32, 1),
+                       blocks.Repeat(n, Optional(inputs, 2), x)});
   }
   if (n.element(inputs[0]) == kI32) inputs[0] = n.ConvertTo(inputs[0], kF32);
   if (n.element(inputs[1]) == kI32) inputs[1] = n.ConvertTo(inputs[1], kF32);

@@ -72,10 +72,11 @@ enum class AttributeKind : uint8_t {
 // Indexed by TensorProto.DataType.
 inline constexpr auto kDataTypes = [] {
   using enum ElementType;
-  return std::array{kUnknown,   kF32,        kU8,     kI8,     kU16,        kI16,    kI32,
-                    kI64,       kString,     kBool,   kF16,    kF64,        kU32,    kU64,
-                    kComplex64, kComplex128, kBF16,   kF8E4M3, kF8E4M3Fnuz, kF8E5M2, kF8E5M2Fnuz,
-                    kU4,        kI4,         kF4E2M1, kF8E8M0, kU2,         kI2,     kF6E2M3, kF6E3M2};
+  return std::array{kUnknown,    kF32,    kU8,         kI8,         kU16,   kI16,
+                    kI32,        kI64,    kString,     kBool,       kF16,   kF64,
+                    kU32,        kU64,    kComplex64,  kComplex128, kBF16,  kF8E4M3,
+                    kF8E4M3Fnuz, kF8E5M2, kF8E5M2Fnuz, kU4,         kI4,    kF4E2M1,
+                    kF8E8M0,     kU2,     kI2,         kF6E2M3,     kF6E3M2};
 }();
 
 constexpr ElementType ElementOf(int64_t data_type) {

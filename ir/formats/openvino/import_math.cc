@@ -1,4 +1,5 @@
 // Elementwise layers, quantizers, reductions, normalizations and state.
+#include <array>
 #include <cmath>
 
 #include "absl/algorithm/container.h"
@@ -17,6 +18,18 @@ bool BroadcastsAsNumpy(Layer& layer) { return layer.Word("auto_broadcast", "nump
 
 Values ImportBinary(Binary op, Layer& layer) {
   return BroadcastsAsNumpy(layer) ? layer.AddInCommonType(op, layer.inputs()) : Values();
+}
+
+// Of integers, OpenVINO rounds such a function to the nearest, where Unary truncates it.
+Values ImportUnary(Unary op, Layer& layer) {
+  using enum Unary::Kind;
+  const ElementType type = layer.element(0);
+  const bool leaves_integers = absl::c_linear_search(
+      std::array{kSqrt, kExp, kLog, kSin, kCos, kTanh, kSigmoid, kErf}, op.kind);
+  if (!IsInteger(type) || !leaves_integers) return layer.Add(op, layer.inputs());
+  Builder& b = layer.builder();
+  const ValueId real = b.Add(op, {b.ConvertTo(layer.input(0), ElementType::kF32)});
+  return {b.ConvertTo(b.Add(Unary{kRound}, {real}), type)};
 }
 
 Values ImportRound(Layer& layer) {
@@ -82,6 +95,8 @@ Values ConvertFirstInput(Layer& layer, std::optional<ElementType> type) {
   if (!type || type == ElementType::kUnknown) return {};
   Builder& b = layer.builder();
   ValueId x = layer.input(0);
+  // OpenVINO treats its ties and negative numbers in a way of its own.
+  if (type == ElementType::kF8E8M0 && type != b.element(x)) return {};
   if ((type != ElementType::kF8E4M3 && type != ElementType::kF8E5M2) || type == b.element(x)) {
     return {b.ConvertTo(x, *type)};
   }
@@ -184,8 +199,7 @@ Values ImportAssign(Layer& layer) {
 
 void AddMathImporters(Importers& importers) {
   for (const auto& unary : kUnaryLayers) {
-    importers.Add(unary.type,
-                  [&unary](Layer& layer) { return layer.Add(Unary{unary.kind}, layer.inputs()); });
+    importers.Add(unary.type, [&unary](Layer& layer) { return ImportUnary({unary.kind}, layer); });
   }
   for (const auto& binary : kBinaryLayers) {
     importers.Add(binary.type,

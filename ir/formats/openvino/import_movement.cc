@@ -1,4 +1,6 @@
 // Layers that rearrange, cut, join and index tensors.
+#include <cmath>
+
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/openvino/layer.h"
 #include "lowbit/ir/ops/expansion.h"
@@ -23,6 +25,9 @@ Values ImportReshape(Layer& layer) {
   if (!extents || layer.Constant(1) == nullptr) {
     return layer.Add(op, {layer.input(0), layer.IndexList(1)});
   }
+  // Beside an extent of 0, any number would do for -1.
+  if (!op.zero_copies && absl::c_linear_search(*extents, 0) && absl::c_linear_search(*extents, -1))
+    return {};
   op.shape = *extents;
   return layer.Add(op, {layer.input(0)});
 }
@@ -119,6 +124,9 @@ Values ImportTile(Layer& layer) {
   const std::optional<int64_t> count = layer.shape(1).elements();
   const Shape x = layer.shape(0);
   if (!count || !x.ranked() || *count > kMaxRank) return {};
+  // To OpenVINO a negative count is 0.
+  if (absl::c_any_of(layer.Integers(1).value_or(Ints()), [](int64_t n) { return n < 0; }))
+    return {};
   Builder& b = layer.builder();
   ValueId data = layer.input(0);
   ValueId repeats = layer.IndexList(1);
@@ -157,7 +165,7 @@ Values ImportRange(Layer& layer) {
   Values bounds = layer.inputs();
   if (layer.Has("output_type")) {
     const std::optional<ElementType> type = layer.Element("output_type");
-    if (!type) return {};
+    if (!type || (IsInteger(*type) && std::fabs(layer.Scalar(2).value_or(1)) < 1)) return {};
     for (ValueId& bound : bounds) bound = layer.builder().ConvertTo(bound, *type);
   }
   return layer.Add(Range(), bounds);

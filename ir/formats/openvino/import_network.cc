@@ -6,7 +6,9 @@
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/normalization.h"
+#include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
 
@@ -86,6 +88,22 @@ bool FitPadsToExtents(Layer& layer, ValueId weights, Window::AutoPad auto_pad, C
   return true;
 }
 
+// ONNX takes no output padding as long as a stride. What the end pad does not cancel of that is
+// zeros, so this moves it out of `op` and into the operand of a Pad.
+Ints TakeLongOutputPadding(Convolution& op) {
+  const size_t count = op.output_padding.size();
+  Ints zeros(2 * (count + 2));
+  for (int axis = 0; axis < static_cast<int>(count); ++axis) {
+    int64_t& extra = op.output_padding[axis];
+    if (extra < op.window.stride(axis)) continue;
+    op.window.pads_end.resize(count);
+    const int64_t cancelled = std::min(extra, op.window.pads_end[axis]);
+    op.window.pads_end[axis] -= cancelled;
+    zeros[count + axis + 4] = std::exchange(extra, 0) - cancelled;
+  }
+  return zeros;
+}
+
 Values ImportConvolution(Layer& layer, bool grouped, bool transposed) {
   Convolution op = {.transposed = transposed, .window = ReadWindow(layer)};
   if (HasNegativePads(op.window)) return {};
@@ -101,6 +119,12 @@ Values ImportConvolution(Layer& layer, bool grouped, bool transposed) {
     // Without extents to aim for, OpenVINO's automatic pads are zero.
     const auto auto_pad = std::exchange(op.window.auto_pad, Window::AutoPad::kExplicit);
     if (layer.has(2) && !FitPadsToExtents(layer, weights, auto_pad, op)) return {};
+    Builder& b = layer.builder();
+    const bool fits = op.Infer(b.operands({layer.input(0), weights})).ok();
+    if (const Ints zeros = fits ? TakeLongOutputPadding(op) : Ints(); !AllAre(zeros, 0)) {
+      const Values y = layer.AddInCommonType(op, {layer.input(0), weights});
+      return y.empty() ? y : layer.Add(Pad(), {y[0], b.List(zeros)});
+    }
   }
   return layer.AddInCommonType(op, {layer.input(0), weights});
 }
@@ -177,17 +201,28 @@ bool OnlyGrows(const Resize& op, const Shape& before, const Shape& after) {
   return true;
 }
 
-// Adds the Resize with the scales or sizes at `port`.
-ValueId AddResize(Layer& layer, Resize& op, bool by_scales, int port) {
+// OpenVINO copies an axis that its scale is too small to lengthen.
+void DropIdleScales(Resize& op, const Shape& x) {
+  for (size_t i = 0; i < op.scales.size(); ++i) {
+    const int64_t listed = i < op.axes.size() ? op.axes[i] : static_cast<int64_t>(i);
+    const absl::StatusOr<int> axis = NormalizeAxis(listed, x.rank());
+    if (!axis.ok() || !x[*axis].known()) continue;
+    const auto extent = static_cast<float>(x[*axis].value());
+    if (std::floor(extent * static_cast<float>(op.scales[i])) == extent) op.scales[i] = 1;
+  }
+}
+
+// Adds the Resize of `x` with the scales or sizes at `port`.
+ValueId AddResize(Layer& layer, Resize& op, ValueId x, bool by_scales, int port) {
   Builder& b = layer.builder();
   const Tensor* constant = layer.Constant(port);
-  const ValueId x = layer.input(0);
   if (constant == nullptr || constant->size() > kMaxRank) {
     return by_scales ? b.Add(op, {x, b.ConvertTo(layer.input(port), ElementType::kF32)})
                      : b.Add(op, {x, kNoValue, layer.Indices(port)});
   }
   if (by_scales) op.scales = constant->ToReals();
   if (!by_scales) op.sizes = constant->ToIntegers();
+  DropIdleScales(op, b.shape(x));
   return b.Add(op, {x});
 }
 
@@ -216,8 +251,13 @@ Values ImportInterpolate(Layer& layer) {
                .cubic_coefficient = layer.Real("cube_coeff", -0.75),
                .axes = *axes};
   const bool by_scales = layer.Word("shape_calculation_mode", "sizes") == "scales";
-  const ValueId y = AddResize(layer, op, by_scales, by_scales && layer.version() < 11 ? 2 : 1);
-  const TensorType type = layer.builder().type(y);
+  // OpenVINO rounds the integers that it interpolates, and Resize truncates them.
+  Builder& b = layer.builder();
+  const bool rounds = IsInteger(layer.element(0)) && mode != Resize::Mode::kNearest;
+  const ValueId x = rounds ? b.ConvertTo(layer.input(0), ElementType::kF32) : layer.input(0);
+  ValueId y = AddResize(layer, op, x, by_scales, by_scales && layer.version() < 11 ? 2 : 1);
+  if (rounds) y = b.Add(Quantize{.type = layer.element(0)}, {y, b.Scalar(ElementType::kF32, 1)});
+  const TensorType type = b.type(y);
   if (rounding == "simple" && mode == Resize::Mode::kNearest &&
       !OnlyGrows(op, layer.shape(0), type.shape)) {
     return {};

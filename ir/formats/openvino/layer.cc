@@ -1,11 +1,11 @@
 #include "lowbit/ir/formats/openvino/layer.h"
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/openvino/onnx_twins.h"
+#include "lowbit/ir/formats/reading.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -74,16 +74,7 @@ std::optional<int64_t> Layer::Integer(int port) {
   return values->front();
 }
 
-std::optional<Ints> Layer::Axes(int port, int rank) {
-  std::optional<Ints> axes = Integers(port);
-  if (!axes) return std::nullopt;
-  absl::flat_hash_set<int64_t> seen;
-  Ints distinct;
-  for (const int64_t axis : *axes) {
-    if (seen.insert(axis < 0 ? axis + rank : axis).second) distinct.push_back(axis);
-  }
-  return distinct;
-}
+std::optional<Ints> Layer::Axes(int port, int rank) { return DistinctAxes(Integers(port), rank); }
 
 ValueId Layer::Indices(int port) {
   const Tensor* tensor = builder_.constant(input(port));

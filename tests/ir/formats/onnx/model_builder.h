@@ -13,7 +13,7 @@
 namespace lowbit::onnx {
 
 inline constexpr int kFloat = 1, kUint8 = 2, kInt8 = 3, kInt32 = 6, kInt64 = 7, kBoolean = 9,
-                     kUint16 = 4, kInt4 = 22;
+                     kUint16 = 4, kFloat16 = 10, kInt4 = 22, kFloat6E2M3 = 27;
 
 // A message is the concatenation of its fields.
 inline std::string Text(int field, const std::string& bytes) {

@@ -165,6 +165,81 @@ TEST(OnnxRead, EarlySoftmaxSpansLaterAxes) {
   EXPECT_THAT(Evaluate(ModelFile(graph, 13)), testing::Each(0.5));
 }
 
+TEST(OnnxRead, LeavesTheNodesOfANewerOperatorSetAsTheyAre) {
+  const std::string graph = X() + Node("Relu", "x", "y") + Output("y");
+  EXPECT_THAT(Printed(ModelFile(graph, 29)), HasSubstr("relu(%x)"));
+  ASSERT_OK_AND_ASSIGN(const Model model, Decode(ModelFile(graph, 30)));
+  EXPECT_THAT(PrintGraph(model.graph), HasSubstr("opaque(%x)"));
+  ASSERT_OK_AND_ASSIGN(const EncodedModel encoded, EncodeOnnx(model, ""));
+  EXPECT_THAT(encoded.notes, ElementsAre(HasSubstr("operator sets up to 29")));
+  EXPECT_EQ(ParseModel(encoded.files[0].ToString()).opsets.at(""), 30);
+}
+
+TEST(OnnxRead, QuantizeLinearDividesInItsPrecision) {
+  // The quotient is 32.511, which f16 rounds to the tie 32.5.
+  const auto codes = [](int opset, const std::string& attributes) {
+    return Evaluate(ModelFile(Floats("real", {1}, {1.4287109375}) +
+                                  Floats("step", {}, {0.0439453125}) +
+                                  Node("Cast", "real", "x", IntAttribute("to", kFloat16)) +
+                                  Node("Cast", "step", "s", IntAttribute("to", kFloat16)) +
+                                  Node("QuantizeLinear", "x,s", "y", attributes) + Output("y"),
+                              opset));
+  };
+  EXPECT_THAT(codes(21, ""), ElementsAre(33));
+  EXPECT_THAT(codes(23, ""), ElementsAre(32));
+  EXPECT_THAT(codes(23, IntAttribute("precision", kFloat)), ElementsAre(33));
+}
+
+TEST(OnnxRead, UnpacksSixBitFloats) {
+  const auto values = [](const std::string& weights) {
+    return Evaluate(ModelFile(weights + Node("Transpose", "w", "t") +
+                                  Node("Cast", "t", "y", IntAttribute("to", kFloat)) + Output("y"),
+                              28));
+  };
+  EXPECT_THAT(values(Integers("w", kFloat6E2M3, {5}, {0x01, 0x08, 0x1F, 0x2C, 0x3F})),
+              ElementsAre(0.125, 1, 7.5, -1.5, -7.5));
+  EXPECT_THAT(values(Initializer("w", kFloat6E2M3, {5}, Text(9, "\x01\xF2\xB1\x3F"))),
+              ElementsAre(0.125, 1, 7.5, -1.5, -7.5));
+}
+
+TEST(OnnxRead, TakesTheRanksAndAxesThatRuntimesTake) {
+  const std::string constants = Floats("w", {2, 1, 2}, {1, 2, 3, 4}) + Floats("list", {2}, {3, 5}) +
+                                Floats("m", {2, 1}, {1, 10}) + Floats("one", {1}, {1}) +
+                                Floats("large", {1}, {0x1p40}) +
+                                Integers("twice", kInt64, {2}, {1, -2}) + Output("y");
+  const auto values = [&](const std::string& node, int opset) {
+    return Evaluate(ModelFile(constants + node, opset));
+  };
+  EXPECT_THAT(values(Node("Gemm", "w,m,one", "y"), 29), ElementsAre(22, 44));
+  EXPECT_ERROR(Decode(ModelFile(constants + Node("Gemm", "w,m", "y"), 28)), "(Gemm)");
+  EXPECT_THAT(values(Node("BatchNormalization", "list,large,one,one,large", "y"), 15),
+              ElementsAre(0x2p20 + 1, 0x4p20 + 1));
+  EXPECT_THAT(values(Node("ReduceSum", "w,twice", "y"), 13), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(values(Node("Squeeze", "w,twice", "y"), 13), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(Printed(ModelFile(constants + Node("LayerNormalization", "w,list", "y"), 11)),
+              HasSubstr("layer_norm("));
+}
+
+TEST(OnnxRead, SpaceToDepthHasTwoModes) {
+  const auto values = [](const std::string& mode) {
+    return Evaluate(ModelFile(Floats("w", {1, 2, 2, 2}, {0, 1, 2, 3, 4, 5, 6, 7}) + Output("y") +
+                                  Node("SpaceToDepth", "w", "y",
+                                       IntAttribute("blocksize", 2) + TextAttribute("mode", mode)),
+                              28));
+  };
+  EXPECT_THAT(values("DCR"), ElementsAre(0, 4, 1, 5, 2, 6, 3, 7));
+  EXPECT_THAT(values("CRD"), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+TEST(OnnxRead, QLinearAveragePoolCountsAnOverhangAsPadding) {
+  const std::string window = IntsAttribute("kernel_shape", {2}) + IntsAttribute("strides", {2}) +
+                             IntAttribute("ceil_mode", 1) + IntAttribute("count_include_pad", 1);
+  EXPECT_THAT(Evaluate(ModelFile(
+                  Integers("a", kUint8, {1, 1, 3}, {2, 4, 8}) + Floats("s", {}, {1}) + Output("y") +
+                  Node("QLinearAveragePool", "a,s,,s", "y", Domain("com.microsoft") + window))),
+              ElementsAre(3, 4));
+}
+
 std::string Function(const std::string& name, const std::string& body) {
   return Text(25, Text(1, name) + Text(10, "local") + Words(4, "a") + Words(5, "b") + body);
 }
@@ -228,6 +303,7 @@ TEST(QonnxRead, QuantKeepsRangeAndTies) {
                  bits, zero);
   };
   EXPECT_THAT(quant(1, 0, {3}), ElementsAre(-4, -2, 0, 0, 2, 3));
+  EXPECT_EQ(Qonnx("Quant", "x,s,z,bits", "", {3}), quant(1, 0, {3}));
   EXPECT_THAT(quant(1, 1, {3}), ElementsAre(-3, -2, 0, 0, 2, 3));
   EXPECT_THAT(quant(0, 1, {3}), ElementsAre(0, 0, 0, 0, 2, 6));
   EXPECT_THAT(quant(1, 0, {8}, 1), ElementsAre(-9, -1, 0, 1, 1, 9));

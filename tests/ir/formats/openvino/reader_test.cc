@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_replace.h"
+#include "lowbit/kernels/evaluator.h"
 #include "lowbit/tests/ir/formats/openvino/files.h"
 #include "lowbit/tests/support/expect.h"
 
@@ -142,6 +143,42 @@ struct LayerCase {
   absl::string_view expected;    // A part of the graph that is read.
 };
 
+absl::StatusOr<IrFiles> OneLayer(const LayerCase& test) {
+  return WriteIr(absl::StrCat("graph(", test.inputs, ") { %y = opaque(", test.operands,
+                              ") {domain=org.openvinotoolkit, type=", test.layer, ", attributes=[",
+                              test.attributes, "], results=[?[*]]} return %y }"));
+}
+
+// The expected constants are what OpenVINO computes.
+TEST(OpenVinoReaderTest, GivesLayersTheirValues) {
+  for (const LayerCase& test : std::initializer_list<LayerCase>{
+           {"", "f32[3]{1.1251, 62000, -1e9}", "Convert, version=1", "destination_type=\"f8e5m2\"",
+            "f8e5m2[3]{1, 0x7c, 0xfc}"},
+           {"", "f32[2]{1.0626, 500}, f32{1}", "FakeConvert, version=13",
+            "destination_type=\"f8e4m3\"", "f32[2]{1, 448}"},
+           {"", "i32[3]{2, 3, 7}", "Sqrt, version=1", "", "i32[3]{1, 2, 3}"},
+           {"", "f32[4]{1, 2, 3, 4}, i64[1]{-3}, i64[1]{2}", "Pad, version=12",
+            "pad_mode=\"reflect\"", "f32[3]{4, 3, 2}"},
+           {"", "f32{7}, i64[1]{0}", "Squeeze, version=1", "", "f32{7}"},
+           {"", "f32[1,2]{7}, i64[2]{0, -2}", "Squeeze, version=1", "", "f32[2]{7}"},
+           {"", "f32[2]{1, 2}, i64[2]{0, 0}", "ReduceSum, version=1", "", "f32{3}"},
+           {"", "f32[0,3]{}, i64[2]{0, -1}", "Reshape, version=1", "special_zero=1", "f32[0,3]{}"},
+           {"", "u8[2]{0, 3}, i64[1]{4}", "Interpolate, version=11", "mode=\"linear\"",
+            "u8[4]{0, 1, 2, 3}"},
+           {"", "f32[2]{0, 3}, f32[1]{1.1}", "Interpolate, version=11",
+            R"(mode="linear", shape_calculation_mode="scales")", "f32[2]{0, 3}"},
+       }) {
+    SCOPED_TRACE(test.layer);
+    ASSERT_OK_AND_ASSIGN(const IrFiles files, OneLayer(test));
+    ASSERT_OK_AND_ASSIGN(const Model model, files.Read());
+    ASSERT_OK_AND_ASSIGN(const Graph expected,
+                         ParseGraph(absl::StrCat("graph() { return ", test.expected, " }")));
+    ASSERT_OK_AND_ASSIGN(const Tensors found, Evaluator().Run(model.graph, {}));
+    EXPECT_EQ(found, Evaluator().Run(expected, {}).value())
+        << testing::PrintToString(found[0].ToReals());
+  }
+}
+
 TEST(OpenVinoReaderTest, GivesLayersTheirMeaning) {
   constexpr absl::string_view kLine = "%x: f32[1,2,5]";
   constexpr absl::string_view kFiltered = "%x: f32[1,2,5], %w: f32[2,1,2]";
@@ -162,6 +199,13 @@ TEST(OpenVinoReaderTest, GivesLayersTheirMeaning) {
             "deconvolution(%x, %w) : f32[1,1,6]"},
            {kFiltered, "%x, %w, i64[1]{5}", "ConvolutionBackpropData, version=1",
             "auto_pad=\"same_upper\"", "{pads_begin=[1], pads_end=[0]"},
+           {kFiltered, "%x, %w", "ConvolutionBackpropData, version=1",
+            "pads_end=1, output_padding=3", "i64[6]{0, 0, 0, 0, 0, 2}"},
+           {kLine, "%x", "Convert, version=1", "destination_type=\"f8e8m0\"", "opaque("},
+           {kLine, "%x, i32[1]{-1}", "Tile, version=1", "", "opaque("},
+           {"%x: f32[0]", "%x, i32[2]{0, -1}", "Reshape, version=1", "", "opaque("},
+           {"%x: f32", "f32{0}, %x, f32{0.5}", "Range, version=4", "output_type=\"i32\"",
+            "opaque("},
            {kLine, "%x", "MaxPool, version=1", "kernel=1, strides=3, rounding_type=\"ceil\"",
             "opaque("},
            {kLine, "%x", "AvgPool, version=1",
@@ -176,11 +220,7 @@ TEST(OpenVinoReaderTest, GivesLayersTheirMeaning) {
            {kLine, "", "ReadValue, version=6",
             R"(variable_id="v", variable_type="f32", variable_shape="2,?")", "i64[2]{2, 0}"},
        }) {
-    ASSERT_OK_AND_ASSIGN(
-        const IrFiles files,
-        WriteIr(absl::StrCat("graph(", test.inputs, ") { %y = opaque(", test.operands,
-                             ") {domain=org.openvinotoolkit, type=", test.layer, ", attributes=[",
-                             test.attributes, "], results=[?[*]]} return %y }")));
+    ASSERT_OK_AND_ASSIGN(const IrFiles files, OneLayer(test));
     EXPECT_THAT(TextOf(files), HasSubstr(std::string(test.expected))) << test.layer;
   }
 }
