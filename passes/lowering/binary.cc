@@ -98,7 +98,11 @@ absl::StatusOr<Outcome> MultiplyConstant(const RuleContext& context, NodeId node
   const Grid& grid = match->input.grid;
   const int64_t size = BroadcastSize(match->constant, grid.scale);
   if (size > std::max(kMaxParamSize, grid.scale.size())) return DeclineLargeParam(size);
-  if (!match->constant.is_scalar() && !IsWorthwhile(context, node)) return NoMatch{};
+  // Sums that other ops read too would be converted twice, and runtimes would miss a Gelu.
+  const ValueId real = context.graph.input(node, 1 - match->constant_port);
+  const bool forks = context.graph.uses(real).size() > 1 &&
+                     BitWidth(context.graph.element(match->input.codes)) >= 32;
+  if ((forks || !match->constant.is_scalar()) && !IsWorthwhile(context, node)) return NoMatch{};
   const Param scale =
       kind == Kind::kDivide ? grid.scale / match->constant : grid.scale * match->constant;
   return ReplaceGrid(context, node, *match, {scale, grid.zero});

@@ -63,6 +63,12 @@ bool HoldsDifference(const Graph& graph, ValueId codes, const Param& zero, Eleme
          zero.Hull().high - range->low <= limit;
 }
 
+// In 1 - x, a converted bool or wide integer is a mask. Runtimes find attention by that spelling.
+bool IsMask(const Graph& graph, ValueId value) {
+  return graph.Match<Convert>(value) != nullptr &&
+         !IsCodeType(graph.element(graph.input(graph.producer(value), 0)));
+}
+
 // (q - z) and (z - q), then times s. Each step gives the same bits as the ops that it replaces.
 absl::StatusOr<Outcome> RecognizeStep(const Graph& graph, NodeId node, bool multiplies) {
   const ValueId real = graph.output(node);
@@ -80,6 +86,8 @@ absl::StatusOr<Outcome> RecognizeStep(const Graph& graph, NodeId node, bool mult
       continue;
     }
     if (!multiplies && input->grid != Grid()) continue;
+    if (!multiplies && port == 1 && constant->Is(1) && IsMask(graph, graph.input(node, 1)))
+      continue;
     const Grid grid = multiplies ? Grid{input->grid.scale * *constant, input->grid.zero}
                                  : Grid{port == 0 ? 1 : -1, *constant};
     if (!HoldsDifference(graph, input->codes, grid.zero, graph.element(real))) continue;

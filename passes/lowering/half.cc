@@ -52,6 +52,22 @@ class Widener {
            (port == 0 || graph_.Match<FakeQuantize>(node) == nullptr);
   }
 
+  // A quantizer that divides in f16 is read as a Divide, this Convert and a Quantize. It stays
+  // exact where its data is still f16, as weights and inputs are.
+  bool EndsQuantizersDivision(NodeId node) const {
+    const ValueId quotient = graph_.input(node, 0);
+    const Binary* source = graph_.Match<Binary>(quotient);
+    if (source == nullptr || source->kind != kDivide.kind) return false;
+    const ValueId data = graph_.input(graph_.producer(quotient), 0);
+    const bool is_half = graph_.Match<Convert>(data) != nullptr &&
+                         graph_.element(graph_.input(graph_.producer(data), 0)) == kHalf;
+    return !is_half && absl::c_all_of(graph_.uses(graph_.output(node)), [&](const Use& use) {
+      if (use.port != 0 || graph_.Match<Quantize>(use.node) == nullptr) return false;
+      const Tensor* scale = graph_.constant(graph_.input(use.node, 1));
+      return scale != nullptr && scale->size() == 1 && scale->Real(0) == 1;
+    });
+  }
+
   bool ComputesInHalf(NodeId node) const {
     const Op& op = graph_.op(node);
     if (!op.pure() || graph_.inputs(node).empty() || !op.bodies().empty()) return false;
@@ -60,7 +76,8 @@ class Widener {
         graph_.output_count(node) > 0 && graph_.element(graph_.output(node)) == kHalf;
     if (op.As<Convert>() != nullptr) {
       // A rounding that the model asks for stays.
-      return gives_half ? IsLossless(graph_.element(input), kHalf) : narrowed_.contains(input);
+      if (!gives_half) return narrowed_.contains(input);
+      return IsLossless(graph_.element(input), kHalf) || EndsQuantizersDivision(node);
     }
     // Widening a table before picking from it would only cost memory.
     if (op.moves_data() && graph_.constant(input) != nullptr) return false;
