@@ -70,22 +70,20 @@ absl::StatusOr<std::vector<Resampling>> Resamplings(const Resize& op, const Oper
 }
 
 // `position` in the result as a coordinate in an axis of extent `input`.
-double SourceCoordinate(const Resize& op, Resize::Coordinates mode, const Resampling& resampling,
-                        double input, double position) {
+double SourceCoordinate(Resize::Coordinates mode, const Resampling& resampling, double input,
+                        double position) {
   const auto output = static_cast<double>(resampling.output.value());
   // A scale asks for an extent that need not be whole.
   const double asked = resampling.scale ? *resampling.scale * input : output;
-  // Runtimes divide by a scale in f32, where 1.5 / 0.6 is 2.5. That decides the nearest element.
+  // Runtimes divide by a scale in f32, where 1.5 / 0.6 is 2.5. That can pick another element.
   const auto shrunk = [&](double value) {
     const double quotient = value * input / asked;
-    return resampling.scale && op.mode == Resize::Mode::kNearest
-               ? RoundTo(ElementType::kF32, quotient)
-               : quotient;
+    return resampling.scale ? RoundTo(ElementType::kF32, quotient) : quotient;
   };
   const double center = shrunk(position + 0.5);
   switch (mode) {
     case Resize::Coordinates::kHalfPixelSymmetric:
-      return input / 2 * (1 - output / asked) + center - 0.5;
+      return input / 2 * (1 - output / asked) + (position + 0.5) * input / asked - 0.5;
     case Resize::Coordinates::kPytorchHalfPixel:
       return output > 1 ? center - 0.5 : 0;
     case Resize::Coordinates::kAlignCorners:
@@ -132,8 +130,8 @@ std::optional<std::vector<double>> Resize::SourceCoordinates(const Operands& in,
   if (!resampling.output.known()) return std::nullopt;
   std::vector<double> sources(resampling.output.value());
   for (size_t i = 0; i < sources.size(); ++i) {
-    sources[i] = SourceCoordinate(*this, mapping, resampling, static_cast<double>(input),
-                                  static_cast<double>(i));
+    sources[i] =
+        SourceCoordinate(mapping, resampling, static_cast<double>(input), static_cast<double>(i));
   }
   return sources;
 }

@@ -11,6 +11,7 @@
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/ir/ops/reduction.h"
@@ -143,9 +144,23 @@ Values ReadEinsum(NodeReader& n) {
   return n.status().ok() ? results : n.Decline();
 }
 
-Values ReadMaxPool(NodeReader& n) {
+// Whether the standard's formula gives an extent of 0. To Pool, such a window does not fit.
+bool HasNoWindows(const Pool& op, const Shape& x) {
+  const int count = static_cast<int>(op.kernel.size());
+  if (!CheckPerAxis("", op.kernel, count, 1).ok() || !CheckWindow(op.window, count).ok())
+    return false;
+  return absl::c_any_of(op.Geometry(x).value_or(WindowAxes()), [&](const WindowAxis& axis) {
+    if (!axis.output.known() || axis.output.value() >= 0) return false;
+    const int64_t missing = axis.span() - axis.input.value() - axis.pad_begin - axis.pad_end;
+    return missing <= (op.ceil_mode ? 2 * axis.stride - 1 : axis.stride);
+  });
+}
+
+Values ReadPool(NodeReader& n) {
   auto op = n.Mapped<Pool>();
   op.with_indices = n.proto().outputs.size() > 1 && !n.proto().outputs[1].empty();
+  const Shape x = n.input_type(0).shape;
+  if (x.rank() == std::ssize(op.kernel) + 2 && HasNoWindows(op, x)) return n.Decline();
   return n.Emit(std::move(op), n.inputs());
 }
 
@@ -352,6 +367,7 @@ ValueId EmitGlobalPool(NodeReader& n, ValueId x, absl::string_view reduction) {
 
 ReadFunctions StandardReaders() {
   return {
+      {"AveragePool", ReadPool},
       {"BatchNormalization", ReadBatchNorm},
       {"Cast", ReadCast},
       {"CastLike", ReadCastLike},
@@ -371,7 +387,7 @@ ReadFunctions StandardReaders() {
       {"LogSoftmax", ReadSoftmax},
       {"Loop", ReadLoop},
       {"Max", ReadVariadic},
-      {"MaxPool", ReadMaxPool},
+      {"MaxPool", ReadPool},
       {"Mean", ReadVariadic},
       {"Min", ReadVariadic},
       {"Pad", ReadPad},

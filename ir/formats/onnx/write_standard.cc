@@ -49,6 +49,11 @@ Values WriteBinary(NodeWriter& w) {
     const bool is_rare = IsInteger(w.element(b)) && w.element(b) != kI32;
     return w.Mapped({a, is_rare ? w.ConvertTo(b, kI64) : b});
   }
+  // ONNX Runtime finds a LayerNorm by its Pow. A square of a named value keeps its spelling.
+  if (kind == Binary::Kind::kMultiply && a == b && type == kF32 &&
+      w.program().wire(a).name.empty()) {
+    return {w.Add(Binary{Binary::Kind::kPower}, {a, w.Scalar(type, 2)})};
+  }
   // ONNX's PRelu broadcasts only the slope.
   const Shape& shape = w.TypeOf(a).shape;
   if (kind == Binary::Kind::kPRelu && type != kUnknown &&
@@ -109,6 +114,12 @@ Values WriteWithScalars(NodeWriter& w) {
 
 Values WriteReshape(NodeWriter& w) {
   Reshape op = w.op<Reshape>();
+  // ONNX cannot fill in -1 beside an extent of 0.
+  if (const std::optional<Ints> known = w.result().shape.extents();
+      known && ElementCount(*known) == 0 && absl::c_linear_search(op.shape, -1) &&
+      absl::c_linear_search(op.shape, 0)) {
+    op = {*known, /*zero_copies=*/false};
+  }
   const ValueId shape = ListOperand(w, op.shape);
   const std::optional<Ints> extents = w.Integers(shape);
   if (extents && !absl::c_linear_search(*extents, 0)) op.zero_copies = true;

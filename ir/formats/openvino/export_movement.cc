@@ -146,6 +146,7 @@ Values ExportBroadcast(const Broadcast& /*op*/, const Site& site) {
 }
 
 Values ExportTile(const Tile& /*op*/, const Site& site) {
+  if (site.shape(0) == Shape()) return {site.input(0)};  // OpenVINO would leave it unwritten.
   return site.Emit("Tile", 1, site.inputs);
 }
 
@@ -212,18 +213,19 @@ Values ExportGather(const Gather& op, const Site& site) {
                    {{"batch_dims", op.batch_dims}});
 }
 
-// Along the other axes, OpenVINO takes no data that is longer than the indices.
+// Along the other axes, OpenVINO takes no data that is longer than the indices. A Pad crops it,
+// since OpenVINO removes a Slice here.
 Values ExportGatherElements(const GatherElements& op, const Site& site) {
-  LayerBuilder& b = site.b;
   const Shape data = site.shape(0);
   const Shape indices = site.shape(1);
-  ValueId x = site.input(0);
-  for (int axis = 0; axis < std::min(data.rank(), indices.rank()); ++axis) {
-    if (axis == FromFront(op.axis, data.rank()) || !indices[axis].known() ||
-        data[axis] == indices[axis])
-      continue;
-    x = b.Add(Slice(), {x, b.List({0}), b.List({indices[axis].value()}), b.List({axis})});
+  const int rank = std::min(data.rank(), indices.rank());
+  Ints pads(2 * static_cast<size_t>(rank));
+  for (int axis = 0; axis < rank; ++axis) {
+    if (axis == FromFront(op.axis, rank) || !indices[axis].known() || !data[axis].known()) continue;
+    pads[rank + axis] = std::min<int64_t>(indices[axis].value() - data[axis].value(), 0);
   }
+  ValueId x = site.input(0);
+  if (absl::c_count(pads, 0) != std::ssize(pads)) x = site.b.Add(Pad(), {x, site.b.List(pads)});
   return site.Emit("GatherElements", 6, {x, site.input(1)}, {{"axis", op.axis}});
 }
 

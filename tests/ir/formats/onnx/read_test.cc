@@ -220,6 +220,15 @@ TEST(OnnxRead, TakesTheRanksAndAxesThatRuntimesTake) {
               HasSubstr("layer_norm("));
 }
 
+TEST(OnnxRead, APoolWithoutWindowsIsOpaque) {
+  const auto pool = [](int64_t kernel) {
+    return ModelFile(Input("x", kFloat, {1, 1, 2}) + Output("y") +
+                     Node("AveragePool", "x", "y", IntsAttribute("kernel_shape", {kernel})));
+  };
+  EXPECT_THAT(Printed(pool(3)), HasSubstr("opaque(%x)"));
+  EXPECT_ERROR(Decode(pool(4)), "does not fit");
+}
+
 TEST(OnnxRead, SpaceToDepthHasTwoModes) {
   const auto values = [](const std::string& mode) {
     return Evaluate(ModelFile(Floats("w", {1, 2, 2, 2}, {0, 1, 2, 3, 4, 5, 6, 7}) + Output("y") +

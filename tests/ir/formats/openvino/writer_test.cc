@@ -120,7 +120,7 @@ TEST(OpenVinoWriterTest, MovementKeepsItsValues) {
       {"%x: f32[3]", "%y = pad(%x, i64[2]{4, 2}) {mode=wrap}", "Gather"},
       {"%x: f32[5]", "%y = pad(%x, i64[2]{-3, 1}) {mode=reflect}", "constant"},
       {"%x: f32[3,1]", "%y = broadcast(%x, i64[1]{0})", R"(mode="numpy")"},
-      {"%x: f32[2,3]", "%y = gather_elements(%x, i64[1,2]{1, 0})", "Slice"},
+      {"%x: f32[2,3]", "%y = gather_elements(%x, i64[1,2]{1, 0})", "Pad"},
       {kX, "%y = shape_of(%x) {start=1, end=-1}", "ShapeOf"},
       {"%x: f32[2,2]", "%y = gather_elements(%x, i64[1,2]{1, 0})", "GatherElements"},
       {"%x: f32[2,2]", "%a = gather_nd(%x, i64[1,1]{1}) %y = scatter_nd(%x, i64[1,1]{0}, %a)",
