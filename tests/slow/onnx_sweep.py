@@ -17,7 +17,13 @@ from sweep import Case, data, describe, grid, ints
 
 F16, F32, U8, I8, I32, I64 = np.float16, np.float32, np.uint8, np.int8, np.int32, np.int64
 EDGES = F32([0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-8, 30, -30, 100, -100, 1e30, np.inf, -np.inf])
-DISPUTED: dict[str, str] = {}
+DISPUTED = {
+    "MatMulInteger": "the standard has a zero point per row; the reference lays it along columns",
+    "MaxPool .*SAME": "with gaps between windows, each peer pads in its own way",
+    r"\w+Pool .*1, 1, 2\].*unsized": "at run time, lowbit refuses a pool that has no windows",
+    "QuantizeLinear 2[35] float16.*float8": "OpenVINO skips roundings to f16",
+    "Pad .*reflect": "only OpenVINO mirrors past the cropped data",
+}
 PADDINGS: list[dict[str, Any]] = [
     {},
     {"pads": [1, 2]},
@@ -27,7 +33,12 @@ PADDINGS: list[dict[str, Any]] = [
 
 
 def op(kind: str, opset: int, *inputs: Any, outputs: int = 1, **attributes: Any) -> Case:
-    """The first operand is an input, and the others are constants. Odd results are cast to f32."""
+    """The first operand is an input, and the others are constants. Odd results are cast to f32.
+
+    With `unsized`, the file does not give the last extent of the input.
+    """
+    label = f"{kind} {opset} {' '.join(describe(value) for value in inputs)} {attributes}"
+    shape = [*inputs[0].shape[:-1], None] if attributes.pop("unsized", False) else inputs[0].shape
     names = ["" if value is None else f"x{port}" for port, value in enumerate(inputs)]
     results = [f"y{port}" for port in range(outputs)]
 
@@ -42,7 +53,7 @@ def op(kind: str, opset: int, *inputs: Any, outputs: int = 1, **attributes: Any)
         graph = helper.make_graph(
             nodes,
             kind,
-            [helper.make_tensor_value_info("x0", element, inputs[0].shape)],
+            [helper.make_tensor_value_info("x0", element, shape)],
             [helper.make_empty_tensor_value_info(name) for name in results],
             constants,
         )
@@ -57,15 +68,16 @@ def op(kind: str, opset: int, *inputs: Any, outputs: int = 1, **attributes: Any)
         onnx.save(model, path := folder / "model.onnx")
         return path
 
-    label = f"{kind} {opset} {' '.join(describe(value) for value in inputs)} {attributes}"
     return Case(label, save, {"x0": np.asarray(inputs[0])})
 
 
 def elementwise() -> Iterator[Case]:
     x = np.append(EDGES, F32(np.nan))
-    for kind in "Abs Neg Sign Relu Floor Ceil Round Sqrt Reciprocal Exp Log Tanh Sigmoid".split():
+    kinds = "Abs Neg Sign Relu Floor Ceil Round Sqrt Reciprocal Exp Log Tanh Sigmoid"
+    for kind in kinds.split():
         yield op(kind, 21, x)
-    for kind in "Erf IsNaN Softplus Mish HardSwish Gelu Elu LeakyRelu HardSigmoid".split():
+    kinds = "Erf IsNaN Softplus Mish HardSwish Gelu Elu LeakyRelu HardSigmoid"
+    for kind in kinds.split():
         yield op(kind, 21, EDGES[:-2])
     for kind in ("Elu", "LeakyRelu", "HardSigmoid", "Swish"):
         for alpha in (-1.5, 0.0, 2.0):
@@ -171,6 +183,15 @@ def pools() -> Iterator[Case]:
                 window["count_include_pad"] = count
                 yield op("AveragePool", 11, x, **window)
                 yield op("QLinearAveragePool", 13, *codes, domain="com.microsoft", **window)
+    for padding in PADDINGS[:5]:
+        for window in grid(
+            strides=[[2]], dilations=[[1], [3]], ceil_mode=[1], unsized=[None, True]
+        ):
+            for extent in (2, 7):
+                more = {"kernel_shape": [3], **window, **padding}
+                yield op("MaxPool", 19, data(1, 1, extent), **more)
+                for count in (0, 1):
+                    yield op("AveragePool", 19, data(1, 1, extent), count_include_pad=count, **more)
     for attributes in grid(storage_order=[0, 1], pads=[None, [1, 0, 0, 1]]):
         yield op("MaxPool", 22, data(2, 2, 3, 4), outputs=2, kernel_shape=[2, 2], **attributes)
     for kind in ("GlobalMaxPool", "GlobalAveragePool"):
@@ -218,7 +239,8 @@ def resizes() -> Iterator[Case]:
         {"mode": "cubic"},
         {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
     ]
-    for mapping in "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split():
+    mappings = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
+    for mapping in mappings.split():
         for mode in modes:
             attributes = {"coordinate_transformation_mode": mapping, **mode}
             for scale in (0.3, 0.5, 0.6, 1.1, 1.7, 2):
@@ -267,8 +289,8 @@ def movements() -> Iterator[Case]:
     yield op("Expand", 13, data(3, 1), ints(2, 1, 0))
     yield op("Tile", 13, x, ints(2, 0, 1))
     for dtype in (I64, I32):
-        yield op("GatherND", 29, x, dtype([[-1], [1]]), batch_dims=1)
-        yield op("ScatterND", 29, x, dtype([[-1, 0], [0, -2]]), data(2, 4))
+        yield op("GatherND", 29 if dtype is I32 else 18, x, dtype([[-1], [1]]), batch_dims=1)
+        yield op("ScatterND", 29 if dtype is I32 else 18, x, dtype([[-1, 0], [0, -2]]), data(2, 4))
     yield op("ScatterND", 29, data(2), np.zeros((1, 0), I64), data(1, 2))
     for diagonal in (None, I64(1), I64(-9)):
         for upper in (0, 1):
@@ -279,7 +301,53 @@ def movements() -> Iterator[Case]:
     yield op("Range", 27, F16(1), F16(4100), F16(2))
 
 
+def rarities() -> Iterator[Case]:
+    """Valid forms that exporters seldom write."""
+    x = data(2, 3, 4)
+    for shape in ((), (1,), (1, 1, 4), (3, 4), (2, 1, 4)):
+        yield op("LayerNormalization", 17, x, data(*shape), data(*shape))
+    yield op("InstanceNormalization", 22, data(2, 3), data(3), data(3))
+    exponent = np.array(0.5, ml_dtypes.float8_e8m0fnu)
+    yield op("QuantizeLinear", 25, x, exponent)
+    yield op("DequantizeLinear", 25, I8(x), exponent, output_dtype=TensorProto.FLOAT)
+    yield op("QuantizeLinear", 25, I32([7, -7, 5]), I32(2), I8(0))
+    yield op("QuantizeLinear", 21, data(), F32([0.5]), U8([3]))
+    yield op("QuantizeLinear", 21, data(2, 3), data(2, 1, low=1), axis=1, block_size=8)
+    yield op("Gemm", 13, data(2, 3, dtype=I32), data(3, 2, dtype=I32), I32(1), alpha=2.0)
+    yield op("Gemm", 13, data(2, 0), data(0, 2), data(2, 1))
+    yield op("Conv", 22, data(0, 1, 4), data(1, 1, 2))
+    yield op("ConvTranspose", 22, data(1, 1, 3), data(1, 1, 2), output_padding=[1], dilations=[2])
+    for kind in ("MaxPool", "AveragePool"):
+        yield op(kind, 22, data(1, 1, 2), kernel_shape=[3])
+    for kind in ("ReduceMax", "ReduceMin"):
+        yield op(kind, 20, x > 0, ints(1))
+    yield op("ArgMax", 13, data(0, 3), axis=1)
+    yield op("Softmax", 13, data(2, 0))
+    yield op("Flatten", 21, data(), axis=0)
+    yield op("Transpose", 21, data())
+    yield op("Tile", 13, data(), ints())
+    yield op("Expand", 13, x, ints())
+    yield op("Reshape", 21, data(1), ints())
+    yield op("Reshape", 21, data(0, 3), ints(0, -1))
+    yield op("Unsqueeze", 21, x, I64(1))
+    yield op("Unsqueeze", 21, data(), ints(0))
+    yield op("Concat", 13, x, data(2, 0, 4), axis=1)
+    yield op("Slice", 13, x, ints(), ints())
+    yield op("Slice", 13, data(0), ints(-1), ints(-9), ints(0), ints(-1))
+    yield op("Split", 18, data(0), outputs=2, num_outputs=2)
+    yield op("Pad", 21, data(0, 2), ints(1, 0, 1, 0))
+    yield op("Pad", 21, data(), ints())
+    yield op("Clip", 13, x, F32([-1]), F32([[1]]))
+    yield op("Resize", 19, data(1, 1, 2, 2), None, F32([1, 1, 0.4, 1]))
+    yield op("Resize", 13, data(1, 1, 2, 2), F32([]), F32([]), ints(1, 1, 3, 3))
+    yield op("Resize", 19, x > 0, None, F32([1, 1, 2]))
+    yield op("ConstantOfShape", 21, ints())
+    yield op("Size", 21, data())
+    yield op("Where", 16, x > 0, data(), data(3, 1))
+    yield op("Erf", 9, I32([0, 1, -9]))
+
+
 if __name__ == "__main__":
-    families = (elementwise, conversions, products, pools, statistics, resizes, movements)
+    families = (elementwise, conversions, products, pools, statistics, resizes, movements, rarities)
     peers = [sweep.onnxruntime, sweep.reference, sweep.openvino]
     sys.exit(sweep.main((case for family in families for case in family()), peers, DISPUTED))

@@ -16,7 +16,15 @@ from sweep import Case, data, describe, grid, ints
 
 F16, F32, U8, I8, I32, I64 = np.float16, np.float32, np.uint8, np.int8, np.int32, np.int64
 OPS = ov.opset13
-DISPUTED: dict[str, str] = {}
+DISPUTED = {
+    "Convert .*int32.*f16": "OpenVINO's kernels round integers to half floats in several ways",
+    "Convert .*300.*'[ui][48]'|Power .* int": "the result is out of range, and so undefined",
+    "Convert .*f8e5m2": "ONNX Runtime gives NaN for what rounds to just past the largest f8e5m2",
+    "Convert .*f4e2m1": "ONNX Runtime has no Cast to f4e2m1",
+    "Reduce(Mean|Max) .*2, 0": "nothing is reduced, and so the result is undefined",
+    "SquaredDifference .*int8": "OpenVINO gives negative squares",
+    "Unsqueeze .*-3": "one axis under two numbers has no place in the result",
+}
 PADDINGS: list[dict[str, Any]] = [
     {"auto_pad": "explicit", "pads_begin": [0], "pads_end": [0]},
     {"auto_pad": "explicit", "pads_begin": [1], "pads_end": [2]},
@@ -48,7 +56,8 @@ def layer(kind: str, opset: int, *inputs: Any, **attributes: Any) -> Iterator[Ca
 
 def elementwise() -> Iterator[Case]:
     edges = F32([0, 0.5, -0.5, 1.5, 2.5, -2.5, 30, -30, 100, -100])
-    for kind in "Abs Sign Floor Ceiling Erf HSwish HSigmoid SoftPlus Mish Swish Sigmoid".split():
+    kinds = "Abs Sign Floor Ceiling Erf HSwish HSigmoid SoftPlus Mish Swish Sigmoid"
+    for kind in kinds.split():
         yield from layer(kind, 13, edges)
     for kind in ("Sqrt", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Sin", "Cos"):
         yield from layer(kind, 13, I32([1, 2, 3, 7, 8]))
@@ -105,6 +114,15 @@ def windows() -> Iterator[Case]:
                 for exclude in (False, True):
                     rounding["exclude-pad"] = exclude
                     yield from layer("AvgPool", 16, x, **window, **rounding)
+        window = {
+            "strides": [2],
+            "dilations": [4],
+            "kernel": [2],
+            "rounding_type": "floor",
+            **padding,
+        }
+        for exclude in (False, True):
+            yield from layer("AvgPool", 16, x, **window, **{"exclude-pad": exclude})
     for flags in grid(transpose_a=[False, True], transpose_b=[False, True]):
         for a, b in (((3,), (3, 3)), ((2, 3, 3), (3,)), ((3, 3), (2, 3, 3))):
             yield from layer("MatMul", 1, data(*a), data(*b), **flags)
@@ -121,9 +139,18 @@ def interpolations() -> Iterator[Case]:
         *grid(mode=["nearest"], nearest_mode=nearest),
         *grid(mode=["linear", "linear_onnx", "cubic"]),
     ]
-    for mapping in "half_pixel pytorch_half_pixel asymmetric tf_half_pixel_for_nn align_corners".split():
+    mappings = "half_pixel pytorch_half_pixel asymmetric tf_half_pixel_for_nn align_corners"
+    for mapping in mappings.split():
         for mode in modes:
-            for amount in (F32([0.3]), F32([0.5]), F32([1.1]), F32([1.7]), ints(1), ints(3), ints(9)):
+            for amount in (
+                F32([0.3]),
+                F32([0.5]),
+                F32([1.1]),
+                F32([1.7]),
+                ints(1),
+                ints(3),
+                ints(9),
+            ):
                 attributes = {
                     "coordinate_transformation_mode": mapping,
                     "shape_calculation_mode": "scales" if amount.dtype == F32 else "sizes",
@@ -142,7 +169,9 @@ def statistics() -> Iterator[Case]:
         for x in (data(2, 0), data(4, 5, dtype=I32, low=-9)):
             yield from layer(f"Reduce{kind}", 13, x, ints(1), keep_dims=True)
     for axes in (ints(), ints(1), ints(-1, 0), ints(1, 1)):
-        for mode in grid(eps_mode=["inside_sqrt", "outside_sqrt"], normalize_variance=[False, True]):
+        for mode in grid(
+            eps_mode=["inside_sqrt", "outside_sqrt"], normalize_variance=[False, True]
+        ):
             yield from layer("MVN", 6, data(2, 3, 2), axes, eps=0.5, **mode)
         for mode in grid(eps_mode=["add", "max"]):
             yield from layer("NormalizeL2", 1, data(2, 3, 2), axes, eps=9.0, **mode)

@@ -165,6 +165,8 @@ class Sweep:
                 notes.append(f"written: {show(written)}")
                 if own is None or same(own, ours):
                     return f"FAULT: as {suffix}", notes
+                if isinstance(own, str) and isinstance(written, str):
+                    return f"agree, but the runtime of {suffix} runs neither file", []
                 return f"its runtime gets the source wrong, and the {suffix} too", notes
         if any(sum(same(a, b) for b in ran) > agreeing for a in ran):
             return "outvoted", notes
