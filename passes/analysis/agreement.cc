@@ -117,6 +117,26 @@ bool Agreement::Add(const Tensor& reference, const Tensor& candidate) {
   return largest <= NoiseShare(reference, candidate) * size;
 }
 
+void Evidence::Add(const Traced& traced) {
+  const Tensor& tensor = traced.ball.value;
+  // A constant or a shape is the same for any data, so one look at it tells all.
+  if (!traced.known || traced.ball.fixed || !HoldsNumbers(tensor)) level_ = Level::kVaried;
+  if (level_ == Level::kVaried || tensor.size() == 0) return;
+  const Interval hull = HullOf(tensor);
+  level_ = std::max(level_, hull == kNoNumber ? Level::kNan : Level::kConstant);
+  if (hull == kNoNumber) return;
+  if (!first_) {
+    first_ = tensor;
+    alone_varies_ = tensor.size() == 1 || hull.low < hull.high;
+    return;
+  }
+  alone_varies_ = false;
+  const bool same_size = first_.extents() == tensor.extents();
+  if (same_size ? first_.ToReals() != tensor.ToReals() : HullOf(first_) != hull) {
+    level_ = Level::kVaried;
+  }
+}
+
 OutputAgreement Agreement::Sum(const std::string& name) const {
   OutputAgreement result = {name, noise_ == 0 ? kInfinity : 10 * std::log10(signal_ / noise_),
                             largest_difference_};
@@ -164,6 +184,7 @@ std::string ToString(const Verification& verification) {
                     Counted(std::ssize(verification.unpaired), "quantizer"),
                     " with no counterpart, such as ", verification.unpaired.front(), "\n");
   }
+  AppendList(text, "Paired by position, since the names differ", verification.renamed);
   AppendList(text, "Not checked", verification.unchecked);
   return text;
 }

@@ -1,6 +1,7 @@
 // How close two graphs' outputs are, over many samples.
 #pragma once
 
+#include "lowbit/passes/analysis/trace.h"
 #include "lowbit/passes/analysis/verify.h"
 
 namespace lowbit {
@@ -21,6 +22,21 @@ class Agreement {
   double largest_difference_ = 0;
   int64_t rows_ = 0;
   int64_t same_class_ = 0;
+};
+
+// Whether a tensor of the reference has shown anything that a fault could have changed.
+class Evidence {
+ public:
+  enum class Level : uint8_t { kEmpty, kNan, kConstant, kVaried };
+
+  void Add(const Traced& traced);
+  // The best of any sample. A single one has varied if its elements differ.
+  Level level() const { return alone_varies_ ? Level::kVaried : level_; }
+
+ private:
+  Level level_ = Level::kEmpty;
+  Tensor first_;
+  bool alone_varies_ = false;
 };
 
 }  // namespace lowbit

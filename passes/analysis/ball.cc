@@ -10,7 +10,9 @@
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/passes/analysis/accumulator.h"
+#include "lowbit/passes/analysis/codes.h"
 #include "lowbit/passes/analysis/error_rules.h"
+#include "lowbit/passes/analysis/intervals.h"
 
 namespace lowbit {
 namespace {
@@ -18,6 +20,7 @@ namespace {
 constexpr ElementType kF32 = ElementType::kF32;
 constexpr double kConstantError = 2 * kUlp;
 constexpr double kHalfUnderflow = 0x1p-25;  // Half the least f16.
+constexpr int64_t kMostScanned = 1 << 14;   // Enough for a zero point in each channel.
 
 // Computes each node as it is added.
 class EagerBuilder final : public Builder {
@@ -85,11 +88,24 @@ bool GivesReals(const Op& op) {
 bool AddsRoundoff(const Op& op, const Ball& input) {
   const ElementType data = input.value.element();
   if (const auto* convert = op.As<Convert>()) return !IsLossless(data, convert->type);
-  if (const auto* pool = op.As<Pool>()) return pool->kind != Pool::Kind::kMax;
-  if (op.moves_data()) return op.name() == "resize";
-  const absl::string_view name = op.name();
-  return !Rounds(op, data) && name != "relu" && name != "clamp" && name != "maximum" &&
-         name != "minimum" && name != "concat" && name != "where";
+  return !Selects(op) && !Rounds(op, data);
+}
+
+bool IsOne(const Ball& ball) {
+  return ball.fixed && ball.whole && Magnitude(HullOf(ball.value)) <= 1;
+}
+
+// Whether `op` is arithmetic on codes that floats merely carry, and so cannot round.
+bool WorksOnCodes(const Op& op, absl::Span<const Ball> inputs, ElementType result) {
+  const auto whole = [](const Ball& ball) { return ball.whole || !IsFloat(ball.value.element()); };
+  if (inputs.empty() || Roundoff(result) > kUlp || !std::ranges::all_of(inputs, whole))
+    return false;
+  if (op.As<Convert>()) {
+    return inputs[0].whole ? IsInteger(result) : IsLossless(inputs[0].value.element(), result);
+  }
+  if (op.name() == "multiply") return IsOne(inputs[0]) || IsOne(inputs[1]);
+  return Selects(op) || op.name() == "add" || op.name() == "subtract" ||
+         (op.As<Binary>() && result == ElementType::kBool);
 }
 
 }  // namespace
@@ -112,10 +128,14 @@ Array BallArithmetic::Error(const Ball& ball) const {
   return Size(ball) * ball.relative + Of(ball.absolute);
 }
 
-Ball BallArithmetic::OfConstant(Tensor value, ElementType precision) const {
-  const bool rounded = bounded_ && Roundoff(value.element()) > 0;
-  const double relative = rounded ? std::max(kConstantError, Roundoff(precision)) : 0;
-  return {.value = std::move(value), .relative = relative, .fixed = true};
+Ball BallArithmetic::OfConstant(Tensor value) const {
+  const double roundoff = bounded_ ? Roundoff(value.element()) : 0;
+  const bool whole = roundoff == kUlp && value.size() <= kMostScanned && ScanCodes(value);
+  return {std::move(value), roundoff > 0 ? kConstantError : 0, {}, true, whole};
+}
+
+absl::StatusOr<Ball> BallArithmetic::RoundedTo(ElementType type, const Ball& ball) const {
+  return ball.value.element() == type ? ball : ApplyOne(Convert{.type = type}, {ball});
 }
 
 absl::StatusOr<Tensors> BallArithmetic::Compute(const Op& op, absl::Span<const Ball> inputs) const {
@@ -163,20 +183,25 @@ absl::StatusOr<Balls> BallArithmetic::Apply(const Op& op, absl::Span<const Ball>
     LOWBIT_ASSIGN_OR_RETURN(value, fixed ? value : evaluator_.Materialize(value));
     const int index = static_cast<int>(results.size());
     Ball& result = results.emplace_back(Ball{.value = value, .fixed = fixed});
-    const double roundoff = Roundoff(value.element());
-    const bool whole = roundoff == 0 && std::ranges::all_of(inputs, &Ball::exact) &&
-                       (inputs.empty() || !Rounds(op, inputs[0].value.element()));
-    if (!bounded_ || of_shape || whole || value.size() == 0) continue;
+    const double roundoff = RoundoffOf(value.element());
+    const bool rounds = !inputs.empty() && Rounds(op, inputs[0].value.element());
+    const bool exact = roundoff == 0 && !rounds && std::ranges::all_of(inputs, &Ball::exact);
+    if (!bounded_ || of_shape || exact || value.size() == 0) continue;
 
-    ErrorBound bound = BoundError(*this, op, inputs, value, index);
-    if (inputs.empty() || AddsRoundoff(op, inputs[0])) {
+    const bool on_codes = WorksOnCodes(op, inputs, value.element());
+    result.whole = Roundoff(value.element()) == kUlp && (on_codes || rounds);
+    Balls operands(inputs.begin(), inputs.end());
+    for (Ball& operand : operands) operand.relative = on_codes ? 0 : operand.relative;
+    ErrorBound bound = BoundError(*this, op, operands, value, index);
+    if (!on_codes && (inputs.empty() || AddsRoundoff(op, inputs[0]))) {
       bound.relative += roundoff * (1 + bound.relative);
-      if (value.element() == ElementType::kF16) bound.absolute = bound.absolute + kHalfUnderflow;
+      if (value.element() == ElementType::kF16 && roundoff > kUlp) {
+        bound.absolute = bound.absolute + kHalfUnderflow;
+      }
     }
     result.relative = bound.relative;
     if (bound.absolute.is_zero()) continue;
     // A quantizer's bound is read only where the two graphs differ, so it stays a recipe too.
-    const bool rounds = !inputs.empty() && Rounds(op, inputs[0].value.element());
     const Array capped = rounds ? bound.absolute : Min(bound.absolute, Of({}) + kUnbounded);
     LOWBIT_ASSIGN_OR_RETURN(result.absolute,
                             fixed || rounds ? capped.tensor() : capped.Materialize());
@@ -194,6 +219,7 @@ absl::StatusOr<SplitLevels> BallArithmetic::Split(const Op& op,
   const int64_t count = op.As<FakeQuantize>()->levels;
   const auto last = static_cast<double>(count - 1);
   const ElementType type = count <= 256       ? ElementType::kU8
+                           : count <= 1 << 16 ? ElementType::kU16
                            : count <= 1 << 24 ? ElementType::kI32
                                               : ElementType::kI64;
   const auto limit = [&](double value) { return Ball{Tensor::Scalar(kF32, value), 0, {}, true}; };
@@ -208,11 +234,14 @@ absl::StatusOr<SplitLevels> BallArithmetic::Split(const Op& op,
   LOWBIT_ASSIGN_OR_RETURN(split.step.value, step.Materialize());
   LOWBIT_ASSIGN_OR_RETURN(split.first.value, Real(low).Materialize());
   if (!bounded_) return split;
+  // Such limits make the levels codes, which a later op decodes.
+  split.first.whole = low.whole && high.whole && HullOf(split.step.value) == Interval{1, 1};
+  if (split.first.whole) return split;
 
   // Lowering snaps a zero point that is whole to within the rounding of the limits.
   const Array zero = Size(low) / Max(step.Abs(), step.Number(1 / kUnbounded));
   const Array distance = (zero - zero.Apply(Unary{Unary::Kind::kRound})).Abs();
-  const Array reach = zero * (2 * Roundoff(low.value.element())) + 0x1p-15;
+  const Array reach = zero * (2 * RoundoffOf(low.value.element())) + 0x1p-15;
   const Array snap = distance * Below(distance, reach) * step.Abs();
   // As |high| <= |low| + |high - low|, the limits' relative errors need no pass over the levels.
   split.step.relative = std::max(low.relative, high.relative) + kUlp;
@@ -223,9 +252,14 @@ absl::StatusOr<SplitLevels> BallArithmetic::Split(const Op& op,
 }
 
 absl::StatusOr<Ball> BallArithmetic::Join(const SplitLevels& split, ElementType type) const {
-  LOWBIT_ASSIGN_OR_RETURN(Ball reals,
+  if (split.first.whole) {
+    LOWBIT_ASSIGN_OR_RETURN(const Ball levels, RoundedTo(kF32, split.levels));
+    LOWBIT_ASSIGN_OR_RETURN(const Ball codes, ApplyOne(kAdd, {levels, split.first}));
+    return RoundedTo(type, codes);
+  }
+  LOWBIT_ASSIGN_OR_RETURN(const Ball reals,
                           ApplyOne(ScaleShift{}, {split.levels, split.step, split.first}));
-  return type == kF32 ? reals : ApplyOne(Convert{.type = type}, {reals});
+  return RoundedTo(type, reals);
 }
 
 }  // namespace lowbit

@@ -14,6 +14,7 @@ struct Ball {
   double relative = 0;
   Tensor absolute;     // f32. Broadcasts to the value. Null for 0.
   bool fixed = false;  // Whether it depends on nothing but constants and shapes.
+  bool whole = false;  // Whether it is an f32 or f64 that is sure to hold whole numbers.
 
   bool exact() const { return relative == 0 && !absolute; }
 };
@@ -40,12 +41,19 @@ struct SplitLevels {
 
 class BallArithmetic {
  public:
-  // Unless `bounded`, it gives the same values but no bounds.
-  BallArithmetic(const Evaluator& evaluator, bool bounded)
-      : evaluator_(evaluator), bounded_(bounded) {}
+  // Unless `bounded`, it gives the same values but no bounds. These make room for no roundoff above
+  // `coarsest`, so rounding to a narrower type is a fault like any other.
+  BallArithmetic(const Evaluator& evaluator, bool bounded, double coarsest)
+      : evaluator_(evaluator), bounded_(bounded), coarsest_(coarsest) {}
 
-  // A constant may have been derived, and rounded to `precision`, a few times over.
-  Ball OfConstant(Tensor value, ElementType precision = ElementType::kF32) const;
+  double RoundoffOf(ElementType type) const {
+    return Roundoff(type) <= coarsest_ ? Roundoff(type) : kUlp;
+  }
+
+  // A constant may have been derived, and rounded to f32, a few times over.
+  Ball OfConstant(Tensor value) const;
+
+  absl::StatusOr<Ball> RoundedTo(ElementType type, const Ball& ball) const;
 
   // Unimplemented if the op has no kernel. Long float sums are taken in f64 and rounded once,
   // since the worst case of an f32 sum would excuse real faults.
@@ -67,6 +75,7 @@ class BallArithmetic {
 
   const Evaluator& evaluator_;
   bool bounded_;
+  double coarsest_;
 };
 
 }  // namespace lowbit

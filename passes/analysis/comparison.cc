@@ -1,6 +1,7 @@
 #include "lowbit/passes/analysis/comparison.h"
 
 #include <cmath>
+#include <map>
 
 #include "absl/algorithm/container.h"
 
@@ -10,6 +11,7 @@ namespace {
 constexpr int64_t kChunk = 1024;
 constexpr double kLooseShare = 1.0 / 16;
 constexpr int64_t kManyOneSided = 16;
+constexpr int kFewestAlike = 4;
 
 Interval Recoded(const Interval& limits, const Recoding& recoding) {
   return limits * Interval{recoding.scale, recoding.scale} +
@@ -20,7 +22,7 @@ Interval Common(const Interval& a, const Interval& b) {
   return {std::max(a.low, b.low), std::min(a.high, b.high)};
 }
 
-double Width(const Interval& a) { return a.high - a.low; }
+bool Inside(const Interval& limits, double x) { return limits.low < x && x < limits.high; }
 
 // A site's error bound, computed only for the chunks that ask.
 class Tolerance {
@@ -73,10 +75,14 @@ class Comparer {
       result_.rounded -= one_sided_;
     }
     if (options_.correct && !result_.corrected) result_.corrected = b_.tensor();
-    if (largest_excused_ > (a_.of_codes ? 1 : 0) && result_.failures <= options_.most_failures) {
+    result_.spread = std::max(Width(expected_), 0.0);
+    const double usual = a_.of_codes ? 1 + options_.grace.steps : 0;
+    if (largest_excused_ > usual && result_.failures <= options_.most_failures) {
       const double range = Width(Hull(HullOf(a_.tensor()), 0)) * std::abs(options_.recoding.scale);
-      result_.loose = largest_excused_ > kLooseShare * range && range > 0;
-      result_.visible = largest_excused_ > NoiseShare(a_.tensor(), b_.tensor()) * range;
+      result_.wide = largest_excused_ > kLooseShare * range && range > 0;
+      result_.loose = result_.wide && !a_.value.lossy && !b_.value.lossy;
+      result_.visible =
+          largest_excused_ > NoiseShare(a_.tensor(), b_.tensor()) * range && !a_.value.lossy;
     }
     return std::move(result_);
   }
@@ -96,6 +102,8 @@ class Comparer {
     for (int64_t i = 0; i < count; ++i) {
       const double expected = Expected(a_values_[i]);
       const double actual = Limited(b_values_[i]);
+      expected_ = Hull(expected_, expected);
+      result_.unclamped += Inside(limits_, expected) ? 1 : 0;
       if (expected == actual || (std::isnan(expected) && std::isnan(actual))) continue;
       if (!std::exchange(loaded, true)) {
         LOWBIT_RETURN_IF_ERROR(a_tolerance_.Load(first, count));
@@ -125,11 +133,19 @@ class Comparer {
     element.tolerance += steps;
     if (difference <= element.tolerance) {
       ++result_.allowed;
+      largest_excused_ = std::max(largest_excused_, difference);
       return;
     }
+    result_.failed_by += difference;
     if (result_.failures++ == 0) result_.first_failure = element;
+    if (options_.most_failures > 0 && Interior(element)) ++result_.interior;
     const double middle = limits_.low + limits_.high;
     if (std::abs(element.expected + element.actual - middle) <= 1) ++result_.mirrored;
+  }
+
+  bool Interior(const Comparison::Element& element) {
+    if (!hulls_) hulls_ = {Recoded(HullOf(a_.tensor()), options_.recoding), HullOf(b_.tensor())};
+    return Inside(hulls_->first, element.expected) && Inside(hulls_->second, element.actual);
   }
 
   absl::Status Correct(int64_t index, double value) {
@@ -150,6 +166,8 @@ class Comparer {
   Tolerance b_tolerance_;
   std::vector<double> a_values_;
   std::vector<double> b_values_;
+  std::optional<std::pair<Interval, Interval>> hulls_;
+  Interval expected_ = kNoNumber;
   double largest_excused_ = 0;
   int64_t one_sided_ = 0;
   Comparison::Element first_one_sided_;
@@ -169,6 +187,21 @@ std::vector<Recoding> RealRecodings(const Tensor& reference, const Tensor& candi
   return {{}, {scale}};
 }
 
+// The commonest difference among the first codes that neither site has clamped.
+std::optional<double> UsualOffset(const Site& reference, const Site& candidate) {
+  RealReader first(reference.tensor());
+  RealReader second(candidate.tensor());
+  const absl::Span<const double> a = first.Next(kChunk);
+  const absl::Span<const double> b = second.Next(kChunk);
+  std::map<double, int> counts;
+  for (size_t i = 0; i < a.size() && i < b.size(); ++i) {
+    if (Inside(reference.limits(), a[i]) && Inside(candidate.limits(), b[i])) ++counts[b[i] - a[i]];
+  }
+  const auto usual = std::ranges::max_element(counts, {}, [](const auto& c) { return c.second; });
+  if (usual == counts.end() || usual->second < kFewestAlike) return std::nullopt;
+  return usual->first;
+}
+
 }  // namespace
 
 double NoiseShare(const Tensor& a, const Tensor& b) {
@@ -182,11 +215,17 @@ std::vector<Recoding> LikelyRecodings(const Site& reference, const Site& candida
   const bool truth = reference.tensor().element() == ElementType::kBool ||
                      candidate.tensor().element() == ElementType::kBool;
   if (truth && Width(a) != Width(b)) return {};
+  // A bare rounding has no limits to tell its zero point by.
+  if (!std::isfinite(Width(a) + Width(b))) {
+    const std::optional<double> usual = UsualOffset(reference, candidate);
+    if (usual || a == b) return {{1, usual.value_or(0)}};
+    return {};
+  }
   std::vector<Recoding> recodings;
   for (const Recoding& recoding :
        {Recoding{1, b.high - a.high}, Recoding{1, b.low - a.low}, Recoding{1, 0}, Recoding{1, 128},
         Recoding{1, -128}, Recoding{-1, b.low + a.high}, Recoding{-1, b.high + a.low}}) {
-    if (!std::isfinite(recoding.offset) || absl::c_linear_search(recodings, recoding)) continue;
+    if (absl::c_linear_search(recodings, recoding)) continue;
     // Where the limits hardly overlap, anything would agree.
     const double overlap = Width(Common(Recoded(a, recoding), b));
     if (overlap >= 0.75 * std::min(Width(a), Width(b))) recodings.push_back(recoding);

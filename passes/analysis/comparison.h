@@ -25,11 +25,16 @@ struct Comparison {
   int64_t allowed = 0;  // Likewise, given the allowed steps or the bound of a lossy rewrite.
   int64_t failures = 0;
   int64_t mirrored = 0;  // Failures that are reflections about the middle of the limits.
+  int64_t interior = 0;  // Failures at neither tensor's extremes, which no clamp explains.
   double largest_difference = 0;
+  double failed_by = 0;  // The sum of the differences that are failures.
   Element first_failure;
-  // Whether the bounds excused a difference that is more than noise, and a large part of the range.
+  int64_t unclamped = 0;  // Expected values that lie strictly within the limits.
+  double spread = 0;      // Of the expected values.
+  // Whether the bounds excused a difference that is more than noise, or a large part of the range.
   bool visible = false;
-  bool loose = false;
+  bool wide = false;
+  bool loose = false;  // Wide, with no lossy rewrite to account for it.
   Tensor corrected;  // The candidate's tensor with the reference's values, if the caller wants it.
 
   int64_t differing() const { return rounded + allowed + failures; }
@@ -51,8 +56,8 @@ struct CompareOptions {
 // The share of its range by which float rounding alone moves a tensor, when no code flips.
 double NoiseShare(const Tensor& a, const Tensor& b);
 
-// The recodings that the limits of two sites suggest: shifts and reflections of codes, and for
-// reals a power of two.
+// The recodings that the limits of two sites suggest, or else their values: shifts and reflections
+// of codes, and for reals a power of two.
 std::vector<Recoding> LikelyRecodings(const Site& reference, const Site& candidate);
 
 // The tensors have equally many elements. Codes are compared within the limits that both share,

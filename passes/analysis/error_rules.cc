@@ -128,7 +128,7 @@ class Rules {
   // Likewise, |x * scale| <= |result| + |shift|.
   ErrorBound OfScaleShift() const {
     ErrorBound product = OfProduct();
-    product.relative += Widening(0) + Roundoff(result_.value.element());
+    product.relative += Widening(0) + math_.RoundoffOf(result_.value.element());
     return {product.relative, product.absolute + Size(2) * product.relative + Error(2)};
   }
 
@@ -365,6 +365,12 @@ bool HasErrorRule(const Op& op) {
          op.As<Convert>() || op.As<ShiftCodes>() || op.As<Clamp>() || op.As<Where>() ||
          op.As<MatMul>() || op.As<Convolution>() || op.As<Pool>() || op.As<Resize>() ||
          OnlyCopies(op);
+}
+
+bool Selects(const Op& op) {
+  const absl::string_view name = op.name();
+  return OnlyCopies(op) || op.As<Clamp>() || op.As<Where>() || name == "relu" ||
+         name == "maximum" || name == "minimum" || name == "max_pool";
 }
 
 bool Rounds(const Op& op, ElementType data) {

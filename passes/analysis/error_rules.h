@@ -17,6 +17,9 @@ inline constexpr int64_t kLongestNativeSum = 9;
 // Whether BoundError knows `op`. If not, it gives an estimate.
 bool HasErrorRule(const Op& op);
 
+// Whether each element of the result is one of the operands' elements.
+bool Selects(const Op& op);
+
 // Whether `op` on `data` rounds reals to whole numbers, truth values or 8-bit floats.
 bool Rounds(const Op& op, ElementType data);
 

@@ -17,6 +17,7 @@ inline Interval Hull(const Interval& a, const Interval& b) {
   return {std::min(a.low, b.low), std::max(a.high, b.high)};
 }
 inline Interval Hull(const Interval& a, double value) { return Hull(a, {value, value}); }
+inline double Width(const Interval& a) { return a.high - a.low; }
 inline double Magnitude(const Interval& a) { return std::max(-a.low, a.high); }
 
 inline Interval operator+(const Interval& a, const Interval& b) {

@@ -12,4 +12,12 @@ LayerOperands OperandsOfLayer(const Graph& graph, NodeId layer) {
   return {in(0), in(3), in(2), in(5), in(8), /*requantized=*/true};
 }
 
+void ForEachNodeWithin(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit) {
+  for (const NodeId node : graph.Order()) {
+    visit(graph, node);
+    if (graph.inputs(node).empty()) continue;
+    for (const Body& body : graph.op(node).bodies()) ForEachNodeWithin(*body.graph, visit);
+  }
+}
+
 }  // namespace lowbit

@@ -1,6 +1,7 @@
-// The operands of a layer, whichever contraction spells it.
+// Finds the layers of a graph, and their operands whichever contraction spells them.
 #pragma once
 
+#include "absl/functional/function_ref.h"
 #include "lowbit/ir/graph.h"
 
 namespace lowbit {
@@ -17,5 +18,8 @@ struct LayerOperands {
 
 // `layer` must be a contraction.
 LayerOperands OperandsOfLayer(const Graph& graph, NodeId layer);
+
+// Calls `visit` for the nodes of `graph` and of all bodies in it.
+void ForEachNodeWithin(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit);
 
 }  // namespace lowbit

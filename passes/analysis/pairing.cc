@@ -1,28 +1,26 @@
 #include "lowbit/passes/analysis/pairing.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
+
+#include "absl/algorithm/container.h"
 
 namespace lowbit {
 namespace {
 
 // How many sites of one size, to either side of the last pair, are tried.
 constexpr int kReach = 64;
-// One element in this many counts as few.
+constexpr size_t kLongestClimb = 24;
+constexpr int kMostSuspected = 6;  // Partners that are weighed for one site.
+// One element in this many counts as few, and so does that share of a range.
 constexpr int64_t kFewOf = 8;
+// With fewer elements, two tensors can resemble each other by chance.
+constexpr int64_t kMany = 32;
 
+bool ShareLabel(const Site& a, const Site& b) { return !a.label.empty() && a.label == b.label; }
 bool ShareName(const Site& a, const Site& b) {
-  return (!a.name.empty() && a.name == b.name) || (!a.label.empty() && a.label == b.label);
-}
-
-double LevelsOf(const Site& site) { return site.limits().high - site.limits().low; }
-
-// Whether both are quantizers of one kind, right below the same pair.
-bool StandAlike(const Site& reference, const Site& site) {
-  // One may have absorbed a Relu.
-  const double ratio = LevelsOf(reference) / LevelsOf(site);
-  return site.of_codes && reference.value.after == site.value.after && ratio > 0.3 && ratio < 3 &&
-         reference.tensor().extents() == site.tensor().extents();
+  return (!a.name.empty() && a.name == b.name) || ShareLabel(a, b);
 }
 
 // The entries of the ascending `list` that are nearest to `center`.
@@ -32,186 +30,244 @@ void AppendAround(const std::vector<int>& list, int center, std::vector<int>& re
                 list.begin() + std::min(middle + kReach, std::ssize(list)));
 }
 
+std::pair<int64_t, int64_t> Cost(const Comparison& c) { return {c.failures, c.differing()}; }
+
+bool HasError(const Ball& ball) {
+  return ball.relative > 0 || (ball.absolute && HullOf(ball.absolute).high > 0);
+}
+
 }  // namespace
 
-absl::Status Pairing::AddReference(Site& site) {
+absl::StatusOr<bool> Pairing::AddReference(Site& site) {
   const int index = static_cast<int>(references_.size());
   Ball& ball = references_.emplace_back(site).value.ball;
-  site.value.after = index;
+  site.value.above = {index};
   paired_.push_back(false);
+  joined_.push_back(false);
   by_size_[{site.tensor().size(), site.of_codes}].push_back(index);
   for (const std::string& name : {site.name, site.label}) {
     if (!name.empty()) by_name_[name].push_back(index);
   }
   // As a recipe, the bound would keep the quantizer's input alive. Steps fit in a byte.
-  Array bound(evaluator_, ball.absolute);
-  if (site.of_codes && IsInteger(ball.value.element()) && ball.absolute && LevelsOf(site) <= 255) {
+  Array bound(*evaluator_, ball.absolute);
+  if (site.of_codes && IsInteger(ball.value.element()) && ball.absolute &&
+      Width(site.limits()) <= 255) {
     bound = Min(bound, bound.Number(255)).As(ElementType::kU8);
   }
   LOWBIT_ASSIGN_OR_RETURN(ball.absolute, bound.Materialize());
-  return absl::OkStatus();
+  return !doubts_->contains(site.place);
 }
 
-// Namesakes first, then the unpaired, each nearest first.
-std::vector<int> Pairing::Neighbours(const Site& site) const {
+Pairing::Ancestry Pairing::Climb(const Marks& reference, const Marks& candidate,
+                                 size_t most) const {
+  Ancestry ancestry;
+  std::set<int, std::greater<>> pending(reference.begin(), reference.end());
+  while (!pending.empty()) {
+    const int mark = pending.extract(pending.begin()).value();
+    if (mark < 0 || joined_[mark] || absl::c_linear_search(candidate, mark) ||
+        ancestry.passed.size() == most) {
+      AddMarks(ancestry.marks, {mark});
+    } else {
+      ancestry.passed.push_back(mark);
+      pending.insert(references_[mark].value.above.begin(), references_[mark].value.above.end());
+    }
+  }
+  return ancestry;
+}
+
+// The likeliest first.
+std::vector<Pairing::Neighbour> Pairing::Neighbours(const Site& site) const {
   const int last = pairs_.empty() ? -1 : pairs_.back().reference;
-  std::vector<int> result;
+  const Marks& above = site.value.above;
+  std::vector<int> indices;
   if (const auto sized = by_size_.find(std::pair(site.tensor().size(), site.of_codes));
       sized != by_size_.end()) {
-    AppendAround(sized->second, last, result);
-    AppendAround(sized->second, site.value.after, result);
+    AppendAround(sized->second, last, indices);
+    AppendAround(sized->second, above.empty() ? -1 : above.back(), indices);
   }
   for (const std::string& name : {site.name, site.label}) {
     if (const auto named = by_name_.find(name); named != by_name_.end()) {
-      AppendAround(named->second, last, result);
+      AppendAround(named->second, last, indices);
     }
   }
-  std::erase_if(result, [&](int index) {
+  absl::c_sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
+
+  std::vector<Neighbour> result;
+  for (const int index : indices) {
     const Site& other = references_[index];
-    return other.tensor().size() != site.tensor().size() || other.of_codes != site.of_codes;
+    if (other.tensor().size() != site.tensor().size() || other.of_codes != site.of_codes) continue;
+    const Ancestry ancestry = Climb(other.value.above, above, kLongestClimb);
+    const bool alike = ancestry.marks == above;
+    // A second site for one tensor must be a copy of the first, and not computed from it.
+    if (paired_[index] && !alike) continue;
+    result.push_back({index, ShareName(other, site),
+                      absl::c_find_first_of(above, ancestry.marks) != above.end(), alike,
+                      ancestry.passed.size()});
+  }
+  std::ranges::sort(result, {}, [&](const Neighbour& n) {
+    return std::tuple(bool{paired_[n.index]}, !n.alike, n.alike ? n.distance : 0, !n.namesake,
+                      !n.related, std::abs(n.index - last), n.index);
   });
-  const auto rank = [&](int index) {
-    return std::tuple(bool{paired_[index]}, !ShareName(references_[index], site),
-                      index <= site.value.after, std::abs(index - last), index);
-  };
-  std::ranges::sort(result, {}, rank);
-  result.erase(std::unique(result.begin(), result.end()), result.end());
   return result;
 }
 
-absl::Status Pairing::Improve(int reference, const Site& site, int64_t most_failures,
-                              std::optional<Match>& best) const {
-  const auto cost = [](const Comparison& c) { return std::pair(c.failures, c.differing()); };
+absl::StatusOr<std::optional<Pairing::Match>> Pairing::Read(int reference, const Site& site,
+                                                            int64_t most_failures) const {
+  std::optional<Match> best;
+  CompareOptions options = {.grace = grace_, .most_failures = most_failures};
+  if (site.copies && site.value.lossy) options.grace.steps = 0;  // Its bound holds them.
   for (const Recoding& recoding : LikelyRecodings(references_[reference], site)) {
-    if (best && best->comparison.failures + best->comparison.allowed == 0) break;
-    const CompareOptions options = {
-        .recoding = recoding,
-        .grace = grace_,
-        .most_failures = best ? std::min(best->comparison.failures, most_failures) : most_failures};
+    options.recoding = recoding;
     LOWBIT_ASSIGN_OR_RETURN(Comparison comparison,
-                            Compare(references_[reference], site, options, evaluator_));
-    if (comparison.failures > options.most_failures) continue;
-    // Few levels, each with a step of grace, agree with anything.
-    const bool by_grace = most_failures == 0 && comparison.allowed > 0 &&
-                          (comparison.allowed * kFewOf > site.tensor().size() ||
-                           std::min(LevelsOf(site), LevelsOf(references_[reference])) < kFewOf);
-    if (by_grace && !ShareName(references_[reference], site) &&
-        !StandAlike(references_[reference], site))
-      continue;
-    if (!best || cost(comparison) < cost(best->comparison)) {
-      best = Match{reference, std::move(comparison)};
+                            Compare(references_[reference], site, options, *evaluator_));
+    if (comparison.failures > most_failures) continue;
+    // Unrelated codes are about as far off however they are read, so the likeliest way stays.
+    const bool better =
+        !best || (comparison.failures == 0 ? Cost(comparison) < Cost(best->comparison)
+                                           : 2 * comparison.failed_by < best->comparison.failed_by);
+    if (better) best = Match{reference, std::move(comparison)};
+    if (best->comparison.failures + best->comparison.allowed == 0 &&
+        best->comparison.differing() * kFewOf <= site.tensor().size()) {
+      break;
     }
   }
-  return absl::OkStatus();
+  return best;
 }
 
 absl::StatusOr<std::optional<Pairing::Match>> Pairing::Agreeing(const Site& site) const {
   std::optional<Match> best;
-  bool has_namesake = false;
-  for (const int index : Neighbours(site)) {
-    // Two sites may hold one tensor, but that must not hide that a namesake holds another.
-    if (paired_[index] && (has_namesake || best)) break;
-    const bool namesake = ShareName(references_[index], site);
-    has_namesake |= namesake;
-    LOWBIT_RETURN_IF_ERROR(Improve(index, site, 0, best));
-    if (best && (namesake || best->comparison.allowed == 0)) break;
-  }
-  return best;
-}
-
-absl::StatusOr<std::optional<Pairing::Match>> Pairing::Resembling(const Site& site,
-                                                                  bool any) const {
-  std::optional<Match> best;
-  const std::vector<int> neighbours = Neighbours(site);
-  const auto search = [&](absl::FunctionRef<bool(const Site&, int)> fits) -> absl::Status {
-    for (const int index : neighbours) {
-      const Site& other = references_[index];
-      if (paired_[index] || other.tensor().extents() != site.tensor().extents()) continue;
-      if (!fits(other, index)) continue;
-      LOWBIT_RETURN_IF_ERROR(Improve(index, site, kMaxElements, best));
+  const int64_t size = site.tensor().size();
+  for (const Neighbour& neighbour : Neighbours(site)) {
+    if (best && !neighbour.alike && !neighbour.namesake) break;
+    LOWBIT_ASSIGN_OR_RETURN(std::optional<Match> match, Read(neighbour.index, site, 0));
+    if (!match) continue;
+    const Comparison& comparison = match->comparison;
+    if (!neighbour.alike && !neighbour.namesake) {
+      const bool close = !site.of_codes || comparison.differing() * kFewOf <= size;
+      if (!close || comparison.loose || size < kFewOf || comparison.spread == 0) continue;
     }
-    return absl::OkStatus();
-  };
-  LOWBIT_RETURN_IF_ERROR(search([&](const Site& other, int) { return ShareName(other, site); }));
-  if (best) return best;
-  LOWBIT_RETURN_IF_ERROR(search([&](const Site& other, int) {
-    return StandAlike(other, site) || (any && other.value.after == site.value.after);
-  }));
-  if (best || !any) return best;
-  LOWBIT_RETURN_IF_ERROR(search([&](const Site&, int index) { return index > site.value.after; }));
+    const bool settled = neighbour.namesake || comparison.differing() == 0 || !site.of_codes;
+    if (!best || Cost(comparison) < Cost(best->comparison)) best = std::move(match);
+    if (settled) break;
+  }
   return best;
-}
-
-// Codes may be stored in ways that no recoding covers, such as reflected in some channels, and two
-// different quantizers may stand in one position. Neither leaves all codes close.
-Pairing::Evidence Pairing::Weigh(const Match& match, const Site& site) const {
-  const Site& other = references_[match.reference];
-  const Comparison& comparison = match.comparison;
-  const bool namesake = ShareName(other, site);
-  if (!site.of_codes) return namesake ? Evidence::kSure : Evidence::kWeak;
-  const double grace = 1 + grace_.steps;
-  if (comparison.failures * kFewOf <= site.tensor().size() &&
-      comparison.largest_difference <= grace) {
-    return Evidence::kSure;
-  }
-  if (other.irregular || site.irregular || 2 * comparison.mirrored > comparison.failures ||
-      !(namesake || StandAlike(other, site))) {
-    return Evidence::kWeak;
-  }
-  const bool close = comparison.largest_difference * kFewOf <= LevelsOf(site);
-  return namesake || close ? Evidence::kSure : Evidence::kStrong;
 }
 
 absl::StatusOr<bool> Pairing::AddCandidate(Site& site) {
   const int number = candidates_++;
-  LOWBIT_ASSIGN_OR_RETURN(std::optional<Match> match, Agreeing(site));
-  if (!match && force_from_ && number >= *force_from_) {
-    LOWBIT_ASSIGN_OR_RETURN(match, Resembling(site, true));
-  }
-  if (!match) {
-    Array bound(evaluator_, site.value.ball.absolute);
-    if (site.of_codes && grace_.steps > 0) {
-      bound = Max(bound, bound.Number(grace_.steps));
-      site.value.lossy = true;
+  const bool forced = forced_ && forced_->candidate == number;
+  LOWBIT_ASSIGN_OR_RETURN(std::optional<Match> match,
+                          forced ? Read(forced_->reference, site, kMaxElements) : Agreeing(site));
+  if (match) {
+    const int index = match->reference;
+    const auto doubt = doubts_->find(references_[index].place);
+    Tensor corrected = std::exchange(match->comparison.corrected, Tensor());
+    const bool guessed =
+        site.of_codes && match->comparison.differing() > 0 && match->comparison.unclamped < kMany;
+    // A tensor that the candidate computes twice is counted once.
+    if (!paired_[index]) {
+      pairs_.push_back({index,
+                        {site.place, site.of_codes, site.name, site.label},
+                        std::move(match->comparison)});
     }
-    LOWBIT_ASSIGN_OR_RETURN(site.value.ball.absolute, bound.Materialize());
-    open_.emplace_back(number, site);
-    return false;
+    paired_[index] = true;
+    if (forced || doubt == doubts_->end() || doubt->second != Doubt::kApart) {
+      if (!forced && guessed) guessed_.insert(index);
+      joined_[index] = doubt == doubts_->end();
+      site.value.ball.value = std::move(corrected);
+      site.value.above = {index};
+      site.rounded = !site.of_codes &&
+                     !IsLossless(references_[index].tensor().element(), site.tensor().element());
+      return true;
+    }
   }
-  site.value.ball = {std::exchange(match->comparison.corrected, Tensor())};
-  site.value.after = std::max(site.value.after, match->reference);
-  // A tensor that the candidate computes twice is counted once.
-  if (!paired_[match->reference]) {
-    paired_[match->reference] = true;
-    const bool sure = Weigh(*match, site) == Evidence::kSure;
-    pairs_.push_back({match->reference,
-                      {site.place, site.of_codes, site.name, site.label},
-                      std::move(match->comparison),
-                      sure});
+  Array bound(*evaluator_, site.value.ball.absolute);
+  if (site.of_codes && !site.copies && grace_.steps > 0) {
+    bound = Max(bound, bound.Number(grace_.steps));
+    site.value.lossy = true;
   }
+  LOWBIT_ASSIGN_OR_RETURN(site.value.ball.absolute, bound.Materialize());
+  if (!match) open_.emplace_back(number, site);
+  return false;
+}
+
+// Codes may be stored in ways that no recoding covers, such as reflected in some channels or
+// clamped elsewhere, and two different quantizers may stand in one position. None of that leaves
+// all of many codes close, with some off in mid-range.
+Pairing::Suspect Pairing::Weigh(const Neighbour& neighbour, const Comparison& comparison,
+                                const Site& site) const {
+  const Site& other = references_[neighbour.index];
+  const int64_t size = site.tensor().size();
+  const bool regular = !other.irregular && !site.irregular;
+  const bool close =
+      comparison.unclamped >= kMany && comparison.largest_difference * kFewOf <= comparison.spread;
+  const bool slight =
+      comparison.failures * kFewOf <= size && comparison.largest_difference <= 1 + grace_.steps;
+  const bool plain = close || 4 * comparison.mirrored < comparison.failures;
+  const bool in_place = neighbour.alike && comparison.interior > 0;
+  return {.reference = neighbour.index,
+          .above = site.value.above,
+          .sure = site.of_codes ? neighbour.alike && close && (slight || (regular && in_place))
+                                : ShareLabel(other, site) || (neighbour.namesake && close),
+          .substantial = plain && (size >= kMany || in_place),
+          .namesake = neighbour.namesake && site.of_codes && !site.copies && regular && plain &&
+                      in_place && size >= kFewOf};
+}
+
+absl::StatusOr<std::optional<Pairing::Suspect>> Pairing::Suspicion(int number,
+                                                                   const Site& site) const {
+  std::optional<Suspect> best;
+  int left = kMostSuspected;
+  for (const Neighbour& neighbour : Neighbours(site)) {
+    if (paired_[neighbour.index] || !(neighbour.related || neighbour.namesake) ||
+        references_[neighbour.index].tensor().extents() != site.tensor().extents()) {
+      continue;
+    }
+    LOWBIT_ASSIGN_OR_RETURN(const std::optional<Match> match,
+                            Read(neighbour.index, site, kMaxElements));
+    if (!match || match->comparison.failures == 0) continue;
+    Suspect suspect = Weigh(neighbour, match->comparison, site);
+    suspect.candidate = number;
+    if (!best || suspect.sure || (suspect.namesake && !best->namesake)) best = std::move(suspect);
+    if (best->sure || --left == 0) break;
+  }
+  return best;
+}
+
+absl::StatusOr<std::vector<Pairing::Suspect>> Pairing::Suspects() const {
+  std::vector<Suspect> suspects;
+  for (const auto& [number, site] : open_) {
+    LOWBIT_ASSIGN_OR_RETURN(const std::optional<Suspect> suspect, Suspicion(number, site));
+    if (!suspect) continue;
+    suspects.push_back(*suspect);
+    if (suspect->sure || suspect->namesake) break;
+  }
+  return suspects;
+}
+
+bool Pairing::DoubtLoneCuts(const Marks& reference, const Marks& candidate, Doubts& doubts) const {
+  const std::vector<int> passed = Climb(reference, candidate, references_.size()).passed;
+  const bool forgot = absl::c_any_of(passed, [&](int index) {
+    return !doubts.contains(references_[index].place) && HasError(references_[index].value.ball);
+  });
+  if (!forgot) return false;
+  for (const int index : passed) doubts.try_emplace(references_[index].place, Doubt::kUncut);
   return true;
 }
 
-absl::StatusOr<std::optional<Pairing::Suspect>> Pairing::FindSuspect(bool any) const {
-  for (const auto& [number, site] : open_) {
-    LOWBIT_ASSIGN_OR_RETURN(const std::optional<Match> match, Resembling(site, any));
-    if (!match) continue;
-    const bool weak = Weigh(*match, site) == Evidence::kWeak;
-    if (any || !weak) return Suspect{number, match->reference, weak};
+bool Pairing::DoubtPairs(const Marks& reference, const Marks& candidate, Doubts& doubts) const {
+  const Marks marks = Climb(reference, candidate, references_.size()).marks;
+  bool added = false;
+  for (const int mark : marks) {
+    if (mark < 0 || absl::c_linear_search(candidate, mark)) continue;
+    added |= doubts.try_emplace(references_[mark].place, Doubt::kUncut).second;
   }
-  return std::nullopt;
-}
-
-std::vector<Place> Pairing::Forgotten(int end) const {
-  std::vector<Place> places;
-  for (int index = 0; index < end; ++index) {
-    const Ball& ball = references_[index].value.ball;
-    if (paired_[index]) continue;
-    if (ball.relative > 0 || (ball.absolute && HullOf(ball.absolute).high > 0)) {
-      places.push_back(references_[index].place);
-    }
+  for (const int mark : candidate) {
+    if (mark < 0 || (absl::c_linear_search(marks, mark) && !guessed_.contains(mark))) continue;
+    added |= std::exchange(doubts[references_[mark].place], Doubt::kApart) != Doubt::kApart;
   }
-  return places;
+  return added;
 }
 
 }  // namespace lowbit

@@ -9,67 +9,95 @@
 
 namespace lowbit {
 
-// Two sites are a pair if they agree to within their error bounds. Names and the order of the
-// graphs say where to look first, and which site was meant when none agrees.
+// A cut forgets the errors above it, which is right only if the other graph is cut alike. This says
+// what is done instead at a site of the reference where that is in doubt.
+enum class Doubt : uint8_t {
+  kUncut,  // The reference keeps its error.
+  kApart,  // The candidate also keeps its own values and error.
+};
+
+using Doubts = absl::flat_hash_map<Place, Doubt>;
+
+// Two sites are a pair if they agree to within their error bounds, and if that is no accident: they
+// are computed from the same pairs above them, or share a name, or agree closely in many values.
+// The mark of a site of the reference, and of its counterpart, is its number.
 class Pairing {
  public:
   struct Pair {
     int reference = 0;
     Site candidate;  // Without its tensors.
     Comparison comparison;
-    bool sure = false;  // Whether a failure cannot be due to a wrong guess of the pair.
   };
 
-  // From the candidate's site number `force_from` on, one that agrees with nothing is paired with
-  // the site that it most resembles.
-  Pairing(const Evaluator& evaluator, Grace grace, std::optional<int> force_from)
-      : evaluator_(evaluator), grace_(grace), force_from_(force_from) {}
+  // A site of the candidate that agrees with nothing, and a site that it may have been meant for.
+  struct Suspect {
+    int candidate = 0;
+    int reference = 0;
+    Marks above;               // Of the candidate's site.
+    bool sure = false;         // Whether they are too alike to be different tensors.
+    bool substantial = false;  // Whether they hold enough plain values for a trial to tell.
+    bool namesake = false;     // Whether they are plain quantizers of one name and position.
+  };
 
-  absl::Status AddReference(Site& site);
-  // If it finds a pair, gives `site` the reference's values and returns true.
+  // The sites of `forced` are paired although they differ.
+  Pairing(const Evaluator& evaluator, Grace grace, const Doubts& doubts,
+          std::optional<Suspect> forced)
+      : evaluator_(&evaluator), grace_(grace), doubts_(&doubts), forced_(std::move(forced)) {}
+
+  // These say whether to cut the graph. A site of the candidate then has the reference's values.
+  absl::StatusOr<bool> AddReference(Site& site);
   absl::StatusOr<bool> AddCandidate(Site& site);
 
   const std::vector<Site>& references() const { return references_; }
   const std::vector<Pair>& pairs() const { return pairs_; }
   bool paired(int reference) const { return paired_[reference]; }
 
-  // A site of the candidate that agrees with nothing, and the site that it should have agreed with.
-  struct Suspect {
-    int candidate = 0;
-    int reference = 0;
-    bool weak =
-        false;  // Whether it may as well be another tensor, or the same one stored otherwise.
-  };
-  // The first one. A weak one counts only if `any`.
-  absl::StatusOr<std::optional<Suspect>> FindSuspect(bool any) const;
+  // In the order of the candidate.
+  absl::StatusOr<std::vector<Suspect>> Suspects() const;
 
-  // The unpaired sites of the reference, below number `end`, that had an error to forget.
-  std::vector<Place> Forgotten(int end) const;
+  // Given the marks above two tensors that differ, these doubt the cuts that may be the cause, and
+  // say whether any is new. The first takes those without a counterpart, and the second the pairs
+  // that only one of the tensors is computed from, or that rest on few values.
+  bool DoubtLoneCuts(const Marks& reference, const Marks& candidate, Doubts& doubts) const;
+  bool DoubtPairs(const Marks& reference, const Marks& candidate, Doubts& doubts) const;
 
  private:
-  // That two sites which disagree were meant to be one tensor.
-  enum class Evidence : uint8_t { kWeak, kStrong, kSure };
+  struct Ancestry {
+    Marks marks;
+    std::vector<int> passed;
+  };
+
+  struct Neighbour {
+    int index = 0;
+    bool namesake = false;
+    bool related = false;  // Whether both are computed from some common pair or input,
+    bool alike = false;    // or from the very same ones.
+    size_t distance = 0;   // The sites without a counterpart between it and those.
+  };
 
   struct Match {
     int reference = 0;
-
     Comparison comparison;
   };
 
-  std::vector<int> Neighbours(const Site& site) const;
-  Evidence Weigh(const Match& match, const Site& site) const;
-
+  // Follows `reference` up through at most `most` sites at which the graphs are not both cut.
+  Ancestry Climb(const Marks& reference, const Marks& candidate, size_t most) const;
+  std::vector<Neighbour> Neighbours(const Site& site) const;
+  // The way of reading `reference` that fails, or else differs, least.
+  absl::StatusOr<std::optional<Match>> Read(int reference, const Site& site,
+                                            int64_t most_failures) const;
   absl::StatusOr<std::optional<Match>> Agreeing(const Site& site) const;
-  absl::StatusOr<std::optional<Match>> Resembling(const Site& site, bool any) const;
-  // Replaces `best` by any way of reading `reference` that fails, or else differs, less often.
-  absl::Status Improve(int reference, const Site& site, int64_t most_failures,
-                       std::optional<Match>& best) const;
+  absl::StatusOr<std::optional<Suspect>> Suspicion(int number, const Site& site) const;
+  Suspect Weigh(const Neighbour& neighbour, const Comparison& comparison, const Site& site) const;
 
-  const Evaluator& evaluator_;
+  const Evaluator* evaluator_;
   Grace grace_;
-  std::optional<int> force_from_;
+  const Doubts* doubts_;
+  std::optional<Suspect> forced_;
   std::vector<Site> references_;
   std::vector<bool> paired_;
+  std::vector<bool> joined_;          // Paired, with both graphs cut.
+  absl::flat_hash_set<int> guessed_;  // Pairs that changed codes on the evidence of a few.
   absl::flat_hash_map<std::pair<int64_t, bool>, std::vector<int>> by_size_;
   absl::flat_hash_map<std::string, std::vector<int>> by_name_;
   std::vector<Pair> pairs_;

@@ -13,12 +13,19 @@
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/passes/analysis/array.h"
 #include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/passes/analysis/layers.h"
 
 namespace lowbit {
 namespace {
 
 constexpr int kMostNodesFollowed = 256;
-constexpr double kOvershoot = 0.05;  // Of a quantizer's range, so that both ends saturate.
+constexpr double kOvershoot = 0.05;     // Of a quantizer's range, so that both ends saturate.
+constexpr double kLoud = 64;            // Times the usual range.
+constexpr double kFarthestClamp = 1e6;  // A limit beyond it stands for none.
+constexpr int64_t kShortList = 8;       // May hold extents or counts, which must stay small.
+// The search for sizes reads about this many weights, in no more than kMostTrials runs.
+constexpr int64_t kSearchWork = int64_t{1} << 30;
+constexpr int64_t kMostTrials = 4096;
 
 std::vector<std::string> ParameterNames(const Graph& graph) {
   std::vector<std::string> names;
@@ -114,29 +121,61 @@ Interval RangeToSeed(const Graph& graph, ValueId input) {
   return span.value_or(Interval{0, 1});
 }
 
-// Full-range noise saturates the deeper layers of many networks, so every other sample is quieter.
-absl::StatusOr<Tensor> Seeded(const Graph& graph, ValueId input, int sample, int64_t open_extent,
-                              std::mt19937_64& random) {
+// The magnitude of the farthest constant with which `outermost` clamps or compares.
+double FarthestClamp(const Graph& outermost) {
+  double farthest = 0;
+  ForEachNodeWithin(outermost, [&](const Graph& graph, NodeId node) {
+    const Op& op = graph.op(node);
+    const bool compares =
+        op.As<Binary>() && graph.element(graph.output(node)) == ElementType::kBool;
+    if (!compares && !op.As<Clamp>() && op.name() != "maximum" && op.name() != "minimum") return;
+    for (const ValueId input : graph.inputs(node)) {
+      const double limit = Magnitude(ConstantHull(graph, input).value_or(Interval{}));
+      if (limit <= kFarthestClamp) farthest = std::max(farthest, limit);
+    }
+  });
+  return farthest;
+}
+
+int64_t TrialsFor(const Graph& outermost) {
+  int64_t work = 1;
+  ForEachNodeWithin(outermost, [&](const Graph& graph, NodeId node) {
+    for (const ValueId value : graph.outputs(node)) {
+      work += graph.constant(value) ? graph.constant(value)->size() : 1024;
+    }
+  });
+  return std::min(kSearchWork / work, kMostTrials);
+}
+
+// Whole numbers are louder only where nothing says what they are for.
+Interval WholeRange(const Graph& graph, ValueId input, int64_t size, double loudness) {
+  const Interval range = RangeToSeed(graph, input);
+  const ElementType type = graph.element(input);
+  if (loudness <= 1 || !IsInteger(type) || BitWidth(type) <= 16 || SpanOf(graph, input)) {
+    return range;
+  }
+  if (size <= kShortList) return {0, kShortList};
+  return {std::max(-std::floor(loudness), RangeOf(type).low), std::floor(loudness)};
+}
+
+absl::StatusOr<Tensor> Seeded(const Graph& graph, ValueId input, const Sizes& sizes, int sample,
+                              double loudness, std::mt19937_64& random) {
   const TensorType& type = graph.type(input);
   if (!type.shape.ranked() ||
       !(IsFloat(type.element) || IsInteger(type.element) || type.element == ElementType::kBool)) {
     return Invalid("cannot make up input ", graph.name(input), " of type ", ToString(type),
                    "; give a sample of it");
   }
-  Ints extents;
-  for (const Dim& dim : type.shape.dims()) {
-    const bool batch = extents.empty() && type.rank() > 1;
-    extents.push_back(dim.known() ? dim.value() : batch ? 1 : open_extent);
-  }
-  LOWBIT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(type.element, extents));
+  LOWBIT_ASSIGN_OR_RETURN(Tensor tensor,
+                          Tensor::Allocate(type.element, ExtentsOf(type.shape, sizes)));
   std::fill_n(tensor.mutable_data(), tensor.byte_size(), std::byte{0});
-  const Interval range = RangeToSeed(graph, input);
   const bool whole = !IsFloat(type.element);
+  const Interval range =
+      whole ? WholeRange(graph, input, tensor.size(), loudness) : RangeToSeed(graph, input);
   const double center = range.Contains(0) ? 0 : (range.low + range.high) / 2;
-  const double loudness = whole || sample % 2 == 0 ? 1 : sample % 4 == 1 ? 0.25 : 0.5;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double unit = static_cast<double>(random() >> 11) * 0x1p-53;
-    double value = range.low + unit * (range.high - range.low + (whole ? 1 : 0));
+    double value = range.low + unit * (Width(range) + (whole ? 1 : 0));
     // A single truth value takes turns, so that both branches of an If run.
     if (type.element == ElementType::kBool && tensor.size() == 1) value = sample % 2;
     StoreReal(type.element, tensor.mutable_data(), i,
@@ -205,65 +244,85 @@ absl::Status AppendGiven(const Graph& graph, const NamedTensors& given, const Ev
 
 }  // namespace
 
-absl::StatusOr<std::vector<Tensors>> MakeSamples(const Graph& graph, const VerifyOptions& options,
-                                                 int64_t open_extent, const Evaluator& evaluator) {
-  std::vector<Tensors> samples;
+Sampler::Sampler(const Graph& graph, const Evaluator& evaluator, uint64_t seed)
+    : graph_(&graph), evaluator_(&evaluator), random_(seed), search_(TrialsFor(graph)) {}
+
+absl::StatusOr<Sampler> Sampler::For(const Graph& reference, const Graph& candidate,
+                                     const VerifyOptions& options, const Evaluator& evaluator) {
+  Sampler sampler(reference, evaluator, options.seed);
   for (const NamedTensors& given : options.samples) {
-    LOWBIT_RETURN_IF_ERROR(AppendGiven(graph, given, evaluator, samples));
+    LOWBIT_RETURN_IF_ERROR(AppendGiven(reference, given, evaluator, sampler.given_));
   }
-  if (samples.empty()) {
-    if (options.seeded_samples < 1) return Invalid("verification needs at least one sample");
-    samples.assign(options.seeded_samples, Tensors(graph.parameters().size()));
-  }
-  std::mt19937_64 random(options.seed);
-  for (int sample = 0; sample < std::ssize(samples); ++sample) {
-    for (size_t i = 0; i < graph.parameters().size(); ++i) {
-      const NodeId node = graph.parameters()[i];
-      if (samples[sample][i] || graph.Match<Parameter>(node)->fallback) continue;
-      LOWBIT_ASSIGN_OR_RETURN(samples[sample][i],
-                              Seeded(graph, graph.output(node), sample, open_extent, random));
-    }
-  }
-  return samples;
+  sampler.count_ =
+      sampler.given_.empty() ? options.seeded_samples : static_cast<int>(sampler.given_.size());
+  if (sampler.count_ < 1) return Invalid("verification needs at least one sample");
+  sampler.loudest_ = 4 * std::max(FarthestClamp(reference), FarthestClamp(candidate));
+  return sampler;
 }
 
-std::optional<size_t> Counterpart(absl::Span<const std::string> names, size_t index,
-                                  absl::Span<const std::string> others) {
-  if (index < others.size() && others[index] == names[index]) return index;
-  if (const auto* found = absl::c_find(others, names[index]); found != others.end()) {
-    return found - others.begin();
+absl::StatusOr<Tensors> Sampler::Filled(Tensors inputs, const Sizes& sizes, int index,
+                                        double loudness) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const NodeId node = graph_->parameters()[i];
+    if (inputs[i] || graph_->Match<Parameter>(node)->fallback) continue;
+    LOWBIT_ASSIGN_OR_RETURN(inputs[i],
+                            Seeded(*graph_, graph_->output(node), sizes, index, loudness, random_));
   }
-  if (names.size() != others.size() || absl::c_linear_search(names, others[index])) {
-    return std::nullopt;
-  }
-  return index;
+  return inputs;
 }
 
-absl::StatusOr<Tensors> InputsFor(const Graph& candidate, const Graph& reference,
-                                  const Tensors& inputs, const Evaluator& evaluator) {
-  const std::vector<std::string> names = ParameterNames(candidate);
-  const std::vector<std::string> offered = ParameterNames(reference);
-  Tensors result(names.size());
-  for (size_t i = 0; i < names.size(); ++i) {
-    const NodeId node = candidate.parameters()[i];
-    const std::optional<size_t> source = Counterpart(names, i, offered);
-    if (!source || !inputs[*source]) {
-      if (candidate.Match<Parameter>(node)->fallback) continue;
-      return Invalid("the second graph has an input ", names[i],
-                     ", but those of the first are: ", absl::StrJoin(offered, ", "));
-    }
-    const TensorType& type = candidate.type(candidate.output(node));
-    const Tensor& input = inputs[*source];
-    const bool converts = IsFloat(type.element) && IsFloat(input.element());
-    LOWBIT_ASSIGN_OR_RETURN(
-        result[i],
-        Array(evaluator, input).As(converts ? type.element : input.element()).Materialize());
-    if (!Merge(type, result[i].type()).ok()) {
-      return Invalid("input ", names[i], " is ", ToString(input.type()),
-                     " in the first graph, but ", ToString(type), " in the second");
+absl::StatusOr<double> Sampler::Score(const absl::StatusOr<Tensors>& inputs, TracedState state,
+                                      bool finite) const {
+  LOWBIT_RETURN_IF_ERROR(inputs.status());
+  double done = 0;
+  const absl::StatusOr<Trace> trace =
+      RunTraced(*graph_, *inputs, state, *evaluator_, {.on_node = [&] { ++done; }});
+  if (absl::IsCancelled(trace.status())) return trace.status();
+  if (!trace.ok()) return done / (2 * done + 1);
+  double score = 1;
+  for (const Traced& result : trace->results) {
+    const Tensor& value = result.ball.value;
+    if (!result.known || result.ball.fixed || !HoldsNumbers(value)) continue;
+    if (value.size() == 0) score = std::max(0.5, score - 1.0 / 16);
+    const auto is_finite = [](double x) { return std::isfinite(x); };
+    if (finite && !absl::c_all_of(value.ToReals(), is_finite)) return 0;
+  }
+  return score;
+}
+
+absl::StatusOr<Sampler::Sample> Sampler::Make(int index, const TracedState& state) {
+  const bool given = index < std::ssize(given_);
+  const Tensors inputs = given ? given_[index] : Tensors(graph_->parameters().size());
+  std::vector<Shape> shapes;
+  Sizes bound;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const NodeId node = graph_->parameters()[i];
+    const Shape& shape = graph_->shape(graph_->output(node));
+    if (inputs[i]) {
+      BindSizes(shape, inputs[i].extents(), bound);
+    } else if (!graph_->Match<Parameter>(node)->fallback) {
+      shapes.push_back(shape);
     }
   }
-  return result;
+  // Samples beyond those asked for are there to be compared with each other, so they share a size.
+  if (index <= count_) {
+    LOWBIT_ASSIGN_OR_RETURN(sizes_,
+                            search_.Find(shapes, bound, index % count_, [&](const Sizes& tried) {
+                              return Score(Filled(inputs, tried, index, 1), state, false);
+                            }));
+  }
+  // Every fourth sample is as loud as the reference can bear.
+  if (index % 4 == 3 && !given) {
+    for (const double loudness : {std::max(loudest_, kLoud), kLoud / 4, kLoud / 16}) {
+      const absl::StatusOr<Tensors> loud = Filled(inputs, sizes_, index, loudness);
+      LOWBIT_ASSIGN_OR_RETURN(const double score, Score(loud, state, true));
+      if (score >= 0.5) return Sample{*loud, true};
+    }
+  }
+  // Full-range noise saturates the deeper layers of many networks, so some samples are quieter.
+  constexpr double kLoudness[] = {1, 0.25, 0.5, 1, 1, 0.05, 1, 1};
+  LOWBIT_ASSIGN_OR_RETURN(Tensors filled, Filled(inputs, sizes_, index, kLoudness[index % 8]));
+  return Sample{std::move(filled)};
 }
 
 }  // namespace lowbit

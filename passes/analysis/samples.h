@@ -3,24 +3,46 @@
 
 #include <vector>
 
+#include "lowbit/passes/analysis/sizes.h"
+#include "lowbit/passes/analysis/trace.h"
 #include "lowbit/passes/analysis/verify.h"
 
 namespace lowbit {
 
-// The inputs of each run, in the order of the parameters; null where a fallback serves. A given
-// tensor that stacks several samples along its first axis is split. The others are seeded, and span
-// the quantizers that they feed. Extents that the graph leaves open are `open_extent`, except for
-// a batch of 1.
-absl::StatusOr<std::vector<Tensors>> MakeSamples(const Graph& graph, const VerifyOptions& options,
-                                                 int64_t open_extent, const Evaluator& evaluator);
+class Sampler {
+ public:
+  struct Sample {
+    Tensors inputs;     // In the order of the parameters. Null where a fallback serves.
+    bool loud = false;  // Whether it is far beyond the usual range, so as to reach the clamps.
+  };
 
-// The same inputs for another graph, matched by name or else by position.
-absl::StatusOr<Tensors> InputsFor(const Graph& candidate, const Graph& reference,
-                                  const Tensors& inputs, const Evaluator& evaluator);
+  // A given tensor that stacks several samples along its first axis is split.
+  static absl::StatusOr<Sampler> For(const Graph& reference, const Graph& candidate,
+                                     const VerifyOptions& options, const Evaluator& evaluator);
 
-// Where `others` holds the counterpart of the `index`-th of `names`: under the
-// same name, or else, if they are equally many, at the same position.
-std::optional<size_t> Counterpart(absl::Span<const std::string> names, size_t index,
-                                  absl::Span<const std::string> others);
+  // How many samples were given or asked for. More can be made.
+  int count() const { return count_; }
+
+  // Inputs that are not given are seeded. They span the quantizers that they feed, at sizes with
+  // which the reference runs from `state`.
+  absl::StatusOr<Sample> Make(int index, const TracedState& state);
+
+ private:
+  Sampler(const Graph& graph, const Evaluator& evaluator, uint64_t seed);
+
+  absl::StatusOr<Tensors> Filled(Tensors inputs, const Sizes& sizes, int index, double loudness);
+  // As a probe of SizeSearch. With `finite`, an output that is not counts as a failure.
+  absl::StatusOr<double> Score(const absl::StatusOr<Tensors>& inputs, TracedState state,
+                               bool finite) const;
+
+  const Graph* graph_;
+  const Evaluator* evaluator_;
+  std::vector<Tensors> given_;
+  int count_ = 0;
+  double loudest_ = 0;
+  std::mt19937_64 random_;
+  SizeSearch search_;
+  Sizes sizes_;  // Of the last sample.
+};
 
 }  // namespace lowbit

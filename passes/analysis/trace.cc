@@ -4,85 +4,17 @@
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
-#include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/quantization.h"
-#include "lowbit/ir/ops/reduction.h"
-#include "lowbit/ir/ops/rescale.h"
-#include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/control_flow.h"
-#include "lowbit/passes/analysis/error_rules.h"
-#include "lowbit/passes/analysis/layers.h"
+#include "lowbit/passes/analysis/quantizer_sites.h"
 
 namespace lowbit {
 namespace {
 
 using TracedList = std::vector<Traced>;
 
-bool IsClamp(const Op& op) {
-  const absl::string_view name = op.name();
-  return name == "clamp" || name == "relu" || name == "maximum" || name == "minimum";
-}
-
-// The limits of `codes` after `node`, if it clamps them by constants.
-std::optional<Interval> Clamped(const Graph& graph, NodeId node, Interval codes) {
-  const Op& op = graph.op(node);
-  if (!IsClamp(op)) return std::nullopt;
-  if (op.name() == "relu") codes.low = std::max(codes.low, 0.0);
-  for (int port = 1; port < std::ssize(graph.inputs(node)); ++port) {
-    if (graph.input(node, port) == kNoValue) continue;
-    const Tensor* bound = graph.constant(graph.input(node, port));
-    if (bound == nullptr) return std::nullopt;
-    if (op.name() == "maximum" || (op.As<Clamp>() && port == 1)) {
-      codes.low = std::max(codes.low, HullOf(*bound).low);
-    } else {
-      codes.high = std::min(codes.high, HullOf(*bound).high);
-    }
-  }
-  return codes;
-}
-
-// A quantizer may be spelt as a rounding, the addition of a zero point, clamps and a Convert.
-// Returns the last value of that chain, and narrows `codes` to its limits.
-ValueId FollowCodes(const Graph& graph, ValueId value, Interval& codes) {
-  while (const std::optional<NodeId> user = graph.sole_user(value)) {
-    if (graph.input(*user, 0) != value || graph.output_count(*user) != 1) break;
-    const ValueId next = graph.output(*user);
-    const bool adds_zero = codes == kAnyNumber && graph.op(*user).name() == "add" &&
-                           graph.constant(graph.input(*user, 1)) != nullptr;
-    const bool stores = graph.Match<Convert>(*user) && IsInteger(graph.element(next)) &&
-                        !IsInteger(graph.element(value));
-    if (const std::optional<Interval> clamped = Clamped(graph, *user, codes)) {
-      codes = *clamped;
-    } else if (!adds_zero && !stores) {
-      break;
-    }
-    value = next;
-  }
-  return value;
-}
-
-Interval LimitsOf(ElementType type) {
-  if (type == ElementType::kBool) return {0, 1};
-  return Roundoff(type) == 0 && BitWidth(type) <= 16 ? RangeOf(type) : kAnyNumber;
-}
-
-bool PartOfQuantizer(const Op& op) {
-  return op.As<Quantize>() || op.As<Dequantize>() || op.As<FakeQuantize>() || op.As<Convert>() ||
-         op.As<ShiftCodes>() || op.As<DynamicQuantize>() || op.As<Rescale>();
-}
-
-// Codes keep their meaning through these.
-bool MovesCodes(const Op& op) {
-  return op.moves_data() || op.As<Concat>() || op.name() == "max_pool";
-}
-
-bool NumbersByChannel(const Graph& graph, NodeId node) {
-  if (MovesCodes(graph.op(node))) return true;  // From a table, or from several quantizers.
-  return graph.Match<FakeQuantize>(node) && IsInteger(graph.element(graph.output(node))) &&
-         (graph.shape(graph.input(node, 3)).elements() != 1 ||
-          graph.shape(graph.input(node, 4)).elements() != 1);
-}
+constexpr size_t kMostMarks = 32;
 
 // What all the graphs of one run share.
 struct Session {
@@ -119,7 +51,10 @@ class Tracer {
       }
     }
     TracedList results;
-    for (const NodeId node : graph_.results()) results.push_back(at(graph_.input(node, 0)));
+    for (const NodeId node : graph_.results()) {
+      results.push_back(at(graph_.input(node, 0)));
+      LOWBIT_RETURN_IF_ERROR(Prepare(node, absl::MakeSpan(results).last(1)).status());
+    }
     return results;
   }
 
@@ -131,6 +66,15 @@ class Tracer {
     if (uses_left_[Index(value)] > 0) at(value) = std::move(traced);
   }
 
+  // The op that computes `node`, with `inputs` in the types that it takes.
+  absl::StatusOr<Op> Prepare(NodeId node, absl::Span<Traced> inputs) const {
+    if (options_.half_floats == nullptr) return graph_.op(node);
+    std::vector<Ball*> operands;
+    for (Traced& input : inputs) operands.push_back(&input.ball);
+    return options_.half_floats->Prepare(graph_, node, std::ranges::any_of(inputs, &Traced::summed),
+                                         options_.is_reference, math_, operands);
+  }
+
   absl::Status Step(NodeId node) {
     LOWBIT_RETURN_IF_ERROR(VisitOperands(node));
     TracedList inputs;
@@ -138,7 +82,8 @@ class Tracer {
       inputs.push_back(value == kNoValue ? Traced{.ball = {.fixed = true}} : at(value));
       if (value != kNoValue && --uses_left_[Index(value)] == 0) at(value) = Traced();
     }
-    absl::StatusOr<TracedList> results = Compute(node, inputs);
+    LOWBIT_ASSIGN_OR_RETURN(const Op op, Prepare(node, absl::MakeSpan(inputs)));
+    absl::StatusOr<TracedList> results = Compute(node, op, inputs);
     if (absl::IsUnimplemented(results.status())) {
       session_.trace.without_kernel.push_back({&graph_, node});
       results = Unknown(node);
@@ -146,6 +91,11 @@ class Tracer {
     LOWBIT_RETURN_IF_ERROR(results.status());
     for (int i = 0; i < graph_.output_count(node); ++i) {
       Traced& result = (*results)[i];
+      if (options_.half_floats != nullptr && result.known) {
+        const ElementType type = graph_.element(graph_.output(node, i));
+        LOWBIT_RETURN_IF_ERROR(options_.half_floats->Overflow(type, math_, result.ball));
+      }
+      if (options_.on_layer && result.known && IsContraction(op)) options_.on_layer(result);
       if (options_.visit && result.known) {
         LOWBIT_RETURN_IF_ERROR(GrantLossyBound(node, i, result));
         LOWBIT_RETURN_IF_ERROR(VisitResult(node, i, inputs, result));
@@ -159,12 +109,9 @@ class Tracer {
     return TracedList(graph_.output_count(node), Traced{.known = false});
   }
 
-  absl::StatusOr<TracedList> Compute(NodeId node, const TracedList& inputs) {
-    const Op& op = graph_.op(node);
+  absl::StatusOr<TracedList> Compute(NodeId node, const Op& op, const TracedList& inputs) {
     if (const auto* constant = op.As<Constant>()) {
-      const ElementType type = constant->value.element();
-      return TracedList{{math_.OfConstant(constant->value,
-                                          options_.rounded_constants ? type : ElementType::kF32)}};
+      return TracedList{{math_.OfConstant(constant->value)}};
     }
     if (const auto* read = op.As<ReadState>()) {
       const auto stored = session_.state.find(read->variable);
@@ -175,14 +122,14 @@ class Tracer {
       return initial;
     }
     if (const auto* write = op.As<WriteState>()) {
-      (session_.written[write->variable] = inputs[0]).after = -1;
+      (session_.written[write->variable] = inputs[0]).above.clear();
       return TracedList();
     }
     if (!std::ranges::all_of(inputs, &Traced::known)) {
       session_.trace.layers_skipped += IsContraction(op) ? 1 : 0;
       return Unknown(node);
     }
-    return IsControlFlow(op) ? RunBodies(node, inputs) : Evaluate(node, inputs);
+    return IsControlFlow(op) ? RunBodies(node, inputs) : Evaluate(node, op, inputs);
   }
 
   // What the results of `node` inherit from its operands.
@@ -195,10 +142,12 @@ class Tracer {
       if (input.ball.fixed) continue;
       if (input.layer.graph && (!heir.summed || input.summed)) heir.layer = input.layer;
       heir.summed |= input.summed;
-      heir.after = std::max(heir.after, input.after);
-      if (input.codes && (MovesCodes(op) || op.As<Unary>() || op.As<Binary>() || op.As<Where>())) {
-        heir.codes =
-            MovesCodes(op) ? Hull(heir.codes.value_or(kNoNumber), *input.codes) : kAnyNumber;
+      AddMarks(heir.above, input.above);
+      if (!input.codes) continue;
+      if (MovesCodes(op) || IsClamp(op)) {
+        heir.codes = Hull(heir.codes.value_or(kNoNumber), *input.codes);
+      } else if (op.As<Unary>() || op.As<Binary>() || op.As<Where>()) {
+        heir.codes = kAnyNumber;
       }
     }
     const bool sums = IsContraction(op) || IsBarrier(op);
@@ -207,17 +156,16 @@ class Tracer {
     return heir;
   }
 
-  absl::StatusOr<TracedList> Evaluate(NodeId node, const TracedList& inputs) {
-    const Op& op = graph_.op(node);
-    Balls balls;
-    for (const Traced& input : inputs) balls.push_back(input.ball);
+  absl::StatusOr<TracedList> Evaluate(NodeId node, const Op& op, const TracedList& inputs) {
+    Balls balls = BallsOf(inputs);
     Traced heir = Heir(node, inputs);
     if (op.As<FakeQuantize>() && !IsInteger(graph_.element(graph_.output(node))) &&
         options_.visit && !balls[0].fixed && !LossyBound(node, 0)) {
       LOWBIT_ASSIGN_OR_RETURN(SplitLevels split, math_.Split(op, balls));
       heir.ball = split.levels;
       heir.codes = Interval{0, static_cast<double>(op.As<FakeQuantize>()->levels - 1)};
-      LOWBIT_RETURN_IF_ERROR(Visit(node, graph_.output(node), true, graph_.name(node), heir));
+      LOWBIT_RETURN_IF_ERROR(
+          Visit(CodesAt(node, graph_.output(node), graph_.name(node), balls[0].whole), heir));
       split.levels = heir.ball;
       heir.codes.reset();
       const ElementType type = op.As<FakeQuantize>()->type;
@@ -288,6 +236,12 @@ class Tracer {
     return results.ok() ? recall(*results) : results.status();
   }
 
+  static Balls BallsOf(const TracedList& list) {
+    Balls balls;
+    for (const Traced& traced : list) balls.push_back(traced.ball);
+    return balls;
+  }
+
   static Tensors ValuesOf(const TracedList& list) {
     Tensors values;
     for (const Traced& traced : list) values.push_back(traced.ball.value);
@@ -320,12 +274,30 @@ class Tracer {
     return absl::OkStatus();
   }
 
-  absl::Status Visit(NodeId node, ValueId value, bool of_codes, std::string label, Traced& traced) {
-    Site site = {{&graph_, node},  of_codes, graph_.name(value),
-                 std::move(label), traced,   NumbersByChannel(graph_, node)};
+  Site CodesAt(NodeId node, ValueId value, std::string label, bool copies) const {
+    return {.place = {&graph_, node},
+            .of_codes = true,
+            .name = graph_.name(value),
+            .label = std::move(label),
+            .irregular = NumbersByChannel(graph_, node),
+            .copies = copies};
+  }
+
+  Site RealsAt(ValueId value, std::string label = "") const {
+    return {{&graph_, graph_.producer(value)}, false, graph_.name(value), std::move(label)};
+  }
+
+  absl::Status Visit(Site site, Traced& traced) {
+    site.value = traced;
     LOWBIT_ASSIGN_OR_RETURN(const bool cut, options_.visit(site));
     traced = site.value;
-    if (cut) traced = {.ball = {site.tensor()}, .layer = traced.layer, .after = traced.after};
+    if (site.of_codes) traced.summed = false;
+    if (!cut) return absl::OkStatus();
+    traced = {.ball = {.value = site.tensor(),
+                       .relative = site.rounded ? math_.RoundoffOf(site.tensor().element()) : 0,
+                       .whole = traced.ball.whole},
+              .layer = traced.layer,
+              .above = traced.above};
     return absl::OkStatus();
   }
 
@@ -343,33 +315,9 @@ class Tracer {
       const bool opaque = op.As<Opaque>() && (IsFloat(type) || IsInteger(type));
       if (!opaque && (operand.ball.exact() || !(stops || operand.summed))) continue;
       const std::string label = opaque ? absl::StrCat(graph_.Label(node), " input ", port) : "";
-      LOWBIT_RETURN_IF_ERROR(Visit(graph_.producer(value), value, false, label, operand));
+      LOWBIT_RETURN_IF_ERROR(Visit(RealsAt(value, label), operand));
     }
     return absl::OkStatus();
-  }
-
-  // The limits of the codes that `node` makes, if it begins a quantizer.
-  std::optional<Interval> CodesMade(NodeId node, const TracedList& inputs,
-                                    const Tensor& result) const {
-    const Op& op = graph_.op(node);
-    const ElementType type = result.element();
-    if (const auto* quantize = op.As<Quantize>()) return quantize->codes();
-    if (op.As<FakeQuantize>()) {
-      if (!IsInteger(type)) return std::nullopt;
-      return Hull(HullOf(inputs[3].ball.value), HullOf(inputs[4].ball.value));
-    }
-    if (MakesCodes(graph_, node) || (IsClamp(op) && inputs[0].codes == kAnyNumber)) {
-      return Clamped(graph_, node, LimitsOf(type)).value_or(LimitsOf(type));
-    }
-    // Without floats, codes come from integer arithmetic or from a table.
-    if (const auto* rescale = op.As<Rescale>(); rescale && BitWidth(type) <= 16)
-      return rescale->codes();
-    const bool narrows = op.As<Convert>() && BitWidth(inputs[0].ball.value.element()) > 16;
-    const bool looks_up = op.As<Gather>() && inputs[0].ball.fixed;
-    if ((narrows || looks_up) && LimitsOf(type) != kAnyNumber) {
-      return LimitsOf(type);
-    }
-    return std::nullopt;
   }
 
   absl::Status VisitResult(NodeId node, int index, const TracedList& inputs, Traced& result) {
@@ -377,9 +325,10 @@ class Tracer {
     const Op& op = graph_.op(node);
     if (result.ball.fixed || inputs.empty() || result.owed > 0) return absl::OkStatus();
     if (!ends_.contains(value) && index == 0 && !within_.contains(value)) {
-      if (std::optional<Interval> codes = CodesMade(node, inputs, result.ball.value)) {
+      if (std::optional<Interval> codes = CodesMade(graph_, node, BallsOf(inputs),
+                                                    result.ball.value.element(), inputs[0].codes)) {
         const ValueId end = FollowCodes(graph_, value, *codes);
-        ends_[end] = {node, *codes};
+        ends_[end] = {node, *codes, inputs[0].ball.whole || IsClamp(op)};
         for (ValueId next = value; next != end;) {
           next = graph_.output(graph_.uses(next).front().node);
           within_.insert(next);
@@ -387,14 +336,22 @@ class Tracer {
       }
     }
     if (const auto end = ends_.find(value); end != ends_.end()) {
-      result.codes = end->second.second;
-      return Visit(node, value, true, graph_.name(end->second.first), result);
+      const auto& [first, codes, copies] = end->second;
+      result.codes = codes;
+      return Visit(CodesAt(node, value, graph_.name(first), copies), result);
     }
-    // A quantizer may have moved up, across an op that only moves its codes.
-    const bool moved = result.codes && MovesCodes(op);
-    if (!moved && !op.As<FakeConvert>()) return absl::OkStatus();
-    return Visit(node, value, moved, "", result);
+    // A quantizer may have moved up, across an op that only moves or clamps its codes.
+    if (result.codes && !within_.contains(value) && (MovesCodes(op) || IsClamp(op))) {
+      return Visit(CodesAt(node, value, "", true), result);
+    }
+    return op.As<FakeConvert>() ? Visit(RealsAt(value), result) : absl::OkStatus();
   }
+
+  struct Quantizer {
+    NodeId first;
+    Interval codes;
+    bool copies;
+  };
 
   Session& session_;
   const TraceOptions& options_;
@@ -402,32 +359,34 @@ class Tracer {
   const Graph& graph_;
   TracedList values_;
   std::vector<size_t> uses_left_;
-  // The last value of each quantizer, with its first node and its limits, and the values between.
-  absl::flat_hash_map<ValueId, std::pair<NodeId, Interval>> ends_;
+  // The last value of each quantizer, and the values within them.
+  absl::flat_hash_map<ValueId, Quantizer> ends_;
   absl::flat_hash_set<ValueId> within_;
 };
 
 }  // namespace
 
-bool MakesCodes(const Graph& graph, NodeId node) {
-  const Op& op = graph.op(node);
-  const ValueId data = graph.input(node, 0);
-  if (data == kNoValue || graph.constant(data) != nullptr) return false;
-  if (IsContraction(op)) return OperandsOfLayer(graph, node).requantized;
-  return op.As<DynamicQuantize>() || Rounds(op, graph.element(data));
+void AddMarks(Marks& marks, const Marks& more) {
+  for (const int mark : more) {
+    auto* const position = std::ranges::lower_bound(marks, mark);
+    if (position == marks.end() || *position != mark) marks.insert(position, mark);
+    if (marks.size() > kMostMarks) marks.erase(marks.begin());
+  }
 }
 
 absl::StatusOr<Trace> RunTraced(const Graph& graph, absl::Span<const Tensor> inputs,
                                 TracedState& state, const Evaluator& evaluator,
                                 const TraceOptions& options) {
-  Session session = {evaluator, options, {evaluator, options.visit != nullptr}, state};
+  Session session = {
+      evaluator, options, {evaluator, options.visit != nullptr, options.coarsest}, state};
   TracedList parameters;
+  int mark = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& fallback = graph.Match<Parameter>(graph.parameters()[i])->fallback;
     // An input that can stand in for a constant may be one in the other graph.
     Ball ball =
         fallback ? session.math.OfConstant(inputs[i] ? inputs[i] : fallback) : Ball{inputs[i]};
-    parameters.push_back({std::move(ball)});
+    parameters.push_back({.ball = std::move(ball), .above = fallback ? Marks() : Marks{--mark}});
   }
   LOWBIT_ASSIGN_OR_RETURN(session.trace.results,
                           Tracer(session, graph).Run(std::move(parameters), true));

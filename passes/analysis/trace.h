@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "lowbit/passes/analysis/ball.h"
+#include "lowbit/passes/analysis/half_floats.h"
 #include "lowbit/passes/analysis/intervals.h"
 
 namespace lowbit {
@@ -25,6 +25,13 @@ struct Place {
   }
 };
 
+// Numbers in ascending order, which a visitor gives to sites. The n-th input that has no fallback
+// is -1 - n.
+using Marks = absl::InlinedVector<int, 4>;
+
+// Keeps only the greatest if there are very many.
+void AddMarks(Marks& marks, const Marks& more);
+
 // A value, and what has happened to it since the graph was last cut above it.
 struct Traced {
   Ball ball;
@@ -34,7 +41,7 @@ struct Traced {
   bool lossy = false;   // Whether its bound holds that of a lossy rewrite.
   double owed = 0;      // Such a bound, in real units, for when these codes are decoded.
   std::optional<Interval> codes;  // Their limits, if it holds codes that nothing has matched yet.
-  int after = -1;                 // The greatest mark that the visitor has left above it.
+  Marks above;                    // The nearest on each path that leads to it.
 };
 
 // A tensor that may have a counterpart in the other graph.
@@ -46,6 +53,8 @@ struct Site {
   std::string label;  // Of the quantizer, or of the port of an opaque op. Either may be empty.
   Traced value;
   bool irregular = false;  // Whether its channels may each number their codes in their own way.
+  bool copies = false;     // Whether it only moves or clamps codes that were made above it.
+  bool rounded = false;    // Whether the visitor has rounded other values to its type.
 
   const Tensor& tensor() const { return value.ball.value; }
   Interval limits() const { return value.codes.value_or(kAnyNumber); }
@@ -55,15 +64,16 @@ struct Site {
 using TracedState = std::map<std::string, Traced>;
 
 struct TraceOptions {
-  // Whether constants may have been rounded to their type, where that is narrower than f32.
-  bool rounded_constants = false;
-
+  bool is_reference = false;
+  double coarsest = kUlp;  // The greatest roundoff that the bounds make room for.
+  const HalfFloats* half_floats = nullptr;
   // What lossy rewrites may add to the result of a node, by its label or the name of that result.
   const absl::flat_hash_map<std::string, double>* lossy_bounds = nullptr;
   // May change the value. Says whether to cut the graph here, so that its error starts from 0
   // again. Without a visitor, no errors are bounded.
   std::function<absl::StatusOr<bool>(Site&)> visit;
-  std::function<void()> on_node;  // Of the outermost graph.
+  std::function<void(const Traced&)> on_layer;  // Sees the result of each contraction.
+  std::function<void()> on_node;                // Of the outermost graph.
 };
 
 struct Trace {
@@ -77,8 +87,5 @@ struct Trace {
 absl::StatusOr<Trace> RunTraced(const Graph& graph, absl::Span<const Tensor> inputs,
                                 TracedState& state, const Evaluator& evaluator,
                                 const TraceOptions& options);
-
-// Whether `node` turns data, not constants, into codes.
-bool MakesCodes(const Graph& graph, NodeId node);
 
 }  // namespace lowbit

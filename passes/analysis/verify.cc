@@ -6,25 +6,24 @@
 #include "absl/container/flat_hash_set.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/passes/analysis/agreement.h"
-#include "lowbit/passes/analysis/pairing.h"
+#include "lowbit/passes/analysis/interface.h"
+#include "lowbit/passes/analysis/quantizer_sites.h"
 #include "lowbit/passes/analysis/samples.h"
+#include "lowbit/passes/analysis/trial.h"
 #include "lowbit/passes/integer/audit.h"
 
 namespace lowbit {
 namespace {
 
 constexpr size_t kMostNodesBlamed = 512;
+constexpr int kMostExtraSamples = 8;  // While the outputs show nothing.
 
-std::vector<std::string> ResultNames(const Graph& graph) {
-  std::vector<std::string> names;
-  for (const NodeId node : graph.results()) names.push_back(graph.name(node));
-  return names;
-}
-
-bool UsesHalfFloats(const Graph& graph) {
-  return absl::c_any_of(graph.Order(), [&](NodeId node) {
-    return graph.output_count(node) > 0 && Roundoff(graph.element(graph.output(node))) > kUlp;
-  });
+// The types of the reference say how much rounding is fair. Only a lossy rewrite may ask for more.
+double CoarsestAllowed(const Graph& reference, const Graph& candidate, const PassLog* log) {
+  const bool unbounded = log && absl::c_any_of(log->applied, [](const PassLog::Applied& applied) {
+                           return applied.exactness == Exactness::kLossy && !applied.error_bound;
+                         });
+  return std::max(CoarsestRoundoff(reference), unbounded ? CoarsestRoundoff(candidate) : 0);
 }
 
 // Adds the names in the segment that ends at `place`: up to the quantizers above it.
@@ -57,47 +56,20 @@ Ints Coordinates(int64_t index, IntSpan extents) {
   return coordinates;
 }
 
-// One tensor of one sample, judged.
-struct Finding {
-  TensorCheck::Kind kind;
-  Site reference;
-  Site candidate;
-  Comparison comparison;
-  std::string mismatch;
-  bool sure = false;  // As for a pair.
-
-  bool failed() const { return comparison.failures > 0 || !mismatch.empty(); }
-};
-
-// Both graphs run once on one sample.
-struct Attempt {
-  Pairing pairing;
-  TracedState reference_state;
-  TracedState candidate_state;
-  Trace reference;
-  Trace candidate;
-  std::vector<Finding> findings;
-
-  bool troubled() const {
-    return absl::c_any_of(findings, [](const Finding& f) {
-      return f.failed() || f.comparison.loose ||
-             (f.kind == TensorCheck::Kind::kOutput && f.comparison.visible);
-    });
-  }
-};
-
 class Verifier {
  public:
   Verifier(const Graph& reference, const Graph& candidate, const Evaluator& evaluator,
            const VerifyOptions& options)
-      : reference_(reference),
-        candidate_(candidate),
-        evaluator_(evaluator),
+      : evaluator_(evaluator),
         options_(options),
-        reference_outputs_(ResultNames(reference)),
-        candidate_outputs_(ResultNames(candidate)),
-        agreements_(reference_outputs_.size()),
-        grace_{options.allowed_steps, UsesHalfFloats(candidate)} {
+        interface_(CompareInterfaces(reference, candidate)),
+        coarsest_(CoarsestAllowed(reference, candidate, options.log)),
+        half_floats_(reference, candidate, coarsest_),
+        reference_{&reference, Bounded(true)},
+        candidate_{&candidate, Bounded(false)},
+        agreements_(reference.results().size()),
+        evidence_(reference.results().size()),
+        grace_{options.allowed_steps, coarsest_ > kUlp} {
     if (options.log == nullptr) return;
     grace_.steps = std::max(grace_.steps, CodesApart(*options.log));
     for (const PassLog::Applied& applied : options.log->applied) {
@@ -107,19 +79,20 @@ class Verifier {
     }
   }
 
-  bool reference_failed() const { return reference_failed_; }
-
-  absl::StatusOr<Verification> Run(const std::vector<Tensors>& samples) {
-    work_ = static_cast<double>(samples.size()) *
-            (reference_.node_count() + 2.0 * candidate_.node_count());
-    for (const Tensors& sample : samples) {
-      LOWBIT_RETURN_IF_ERROR(Check(sample));
-      ++result_.samples;
-      if (result_.divergence) break;
+  absl::StatusOr<Verification> Run() {
+    if (const auto& mismatch = interface_.mismatch) {
+      result_.divergence = {
+          .tensor = mismatch->port, .layer = mismatch->port, .mismatch = mismatch->why};
+      return std::move(result_);
     }
+    result_.renamed = interface_.renamed;
+    result_.unchecked = interface_.unchecked;
+    LOWBIT_RETURN_IF_ERROR(CheckSamples());
     for (size_t i = 0; i < agreements_.size(); ++i) {
-      if (agreements_[i].seen())
-        result_.outputs.push_back(agreements_[i].Sum(reference_outputs_[i]));
+      if (agreements_[i].seen()) result_.outputs.push_back(agreements_[i].Sum(OutputName(i)));
+    }
+    if (!result_.divergence) {
+      for (const std::string& gap : LackOfEvidence(InnerPairsVary())) Note(gap);
     }
     NoteLossyGaps();
     if (options_.progress) options_.progress(1);
@@ -127,144 +100,132 @@ class Verifier {
   }
 
  private:
-  absl::Status Check(const Tensors& inputs) {
-    LOWBIT_ASSIGN_OR_RETURN(const Tensors others,
-                            InputsFor(candidate_, reference_, inputs, evaluator_));
-    std::optional<int> force_from;
-    while (true) {
-      Attempt attempt = {{evaluator_, grace_, force_from}, reference_state_, candidate_state_};
-      LOWBIT_RETURN_IF_ERROR(RunBoth(inputs, others, attempt));
-      LOWBIT_ASSIGN_OR_RETURN(const bool again, force_from ? false : Revise(attempt, force_from));
-      if (again) continue;
-      if (MeasureEndToEnd(attempt.reference, others)) {
-        // Then any doubtful difference came from a wrong pair, or from the values that it fed in.
-        std::erase_if(attempt.findings, [](const Finding& finding) {
-          return (finding.comparison.failures > 0 && !finding.sure) || finding.comparison.loose;
-        });
-      }
-      Record(attempt);
-      reference_state_ = std::move(attempt.reference_state);
-      candidate_state_ = std::move(attempt.candidate_state);
-      return absl::OkStatus();
-    }
+  const std::string& OutputName(size_t index) const {
+    return reference_.graph->name(reference_.graph->results()[index]);
   }
 
-  // The reference is cut at every site, in the hope that each has a counterpart. If the graphs then
-  // disagree, the cause may be a quantizer that has none, and whose ties were wrongly forgotten.
-  // Failing that, the first site that agrees with nothing is at fault. Says whether to run again.
-  absl::StatusOr<bool> Revise(const Attempt& attempt, std::optional<int>& force_from) {
-    const Pairing& pairing = attempt.pairing;
-    LOWBIT_ASSIGN_OR_RETURN(const auto suspect, pairing.FindSuspect(attempt.troubled()));
-    if (!suspect && !attempt.troubled()) return false;
-    const size_t before = uncut_.size();
-    const int end = suspect ? suspect->reference + (suspect->weak ? 1 : 0)
-                            : static_cast<int>(pairing.references().size());
-    for (const Place& place : pairing.Forgotten(end)) uncut_.insert(place);
-    if (uncut_.size() > before) return true;
-    if (suspect) force_from = suspect->candidate;
-    return suspect.has_value();
+  TraceOptions Plain() {
+    if (!options_.progress) return {};
+    return {.on_node = [this] { options_.progress(std::min(++done_ / work_, 1.0)); }};
   }
 
-  TraceOptions WithProgress(TraceOptions trace) {
-    if (!options_.progress) return trace;
-    trace.on_node = [this] { options_.progress(std::min(++done_ / work_, 1.0)); };
+  TraceOptions Bounded(bool is_reference) {
+    TraceOptions trace = Plain();
+    trace.is_reference = is_reference;
+    trace.coarsest = coarsest_;
+    if (coarsest_ > kUlp) trace.half_floats = &half_floats_;
+    if (is_reference) trace.lossy_bounds = &lossy_bounds_;
     return trace;
   }
 
-  absl::Status RunBoth(const Tensors& inputs, const Tensors& others, Attempt& attempt) {
-    Pairing& pairing = attempt.pairing;
-    const auto record = [&](Site& site) -> absl::StatusOr<bool> {
-      LOWBIT_RETURN_IF_ERROR(pairing.AddReference(site));
-      return !uncut_.contains(site.place);
-    };
-    absl::StatusOr<Trace> first =
-        RunTraced(reference_, inputs, attempt.reference_state, evaluator_,
-                  WithProgress({.lossy_bounds = &lossy_bounds_, .visit = record}));
-    reference_failed_ = !first.ok();
-    if (!first.ok()) return first.status();
-    attempt.reference = *std::move(first);
-
-    absl::StatusOr<Trace> second =
-        RunTraced(candidate_, others, attempt.candidate_state, evaluator_,
-                  WithProgress({.rounded_constants = true,
-
-                                .visit = [&](Site& site) { return pairing.AddCandidate(site); }}));
-    if (absl::IsResourceExhausted(second.status())) return second.status();
-    std::vector<Pairing::Pair> pairs = pairing.pairs();
-    absl::c_sort(pairs, [](const auto& a, const auto& b) { return a.reference < b.reference; });
-    for (Pairing::Pair& pair : pairs) {
-      const Site& site = pairing.references()[pair.reference];
-      attempt.findings.push_back(
-          {site.of_codes ? TensorCheck::Kind::kCodes : TensorCheck::Kind::kReals, site,
-           std::move(pair.candidate), std::move(pair.comparison), "", pair.sure});
+  absl::Status CheckSamples() {
+    LOWBIT_ASSIGN_OR_RETURN(
+        Sampler sampler, Sampler::For(*reference_.graph, *candidate_.graph, options_, evaluator_));
+    work_ =
+        sampler.count() * (reference_.graph->node_count() + 2.0 * candidate_.graph->node_count());
+    for (; !result_.divergence; ++result_.samples) {
+      const int extra = result_.samples - sampler.count();
+      if (extra == kMostExtraSamples || (extra >= 0 && LackOfEvidence(false).empty())) break;
+      if (extra == 0) {
+        reference_.options.on_layer = [this](const Traced& sums) { layers_[sums.layer].Add(sums); };
+      }
+      const absl::StatusOr<Sampler::Sample> sample =
+          sampler.Make(result_.samples, reference_.state);
+      const absl::Status status = sample.ok() ? Check(*sample) : sample.status();
+      if (status.ok()) continue;
+      if (extra >= 0 && !absl::IsCancelled(status)) break;
+      if (!sample.ok() || absl::IsCancelled(status)) return status;
+      return Within(options_.samples.empty()
+                        ? "the first graph does not run on seeded inputs, so it needs samples"
+                        : "the first graph does not run on these samples",
+                    status);
     }
-    if (second.ok()) {
-      attempt.candidate = *std::move(second);
-      return CompareOutputs(attempt);
-    }
-    attempt.findings.push_back(
-        {.kind = TensorCheck::Kind::kOutput,
-         .reference = {.name = "the outputs"},
-         .mismatch = absl::StrCat("the second graph does not run: ", second.status().message())});
     return absl::OkStatus();
   }
 
-  static Site OutputSite(const Graph& graph, const Trace& trace, size_t index) {
-    const NodeId result = graph.results()[index];
-    return {.place = {&graph, graph.producer(graph.input(result, 0))},
-            .name = graph.name(result),
-            .value = trace.results[index]};
-  }
-
-  absl::Status CompareOutputs(Attempt& attempt) const {
-    for (size_t i = 0; i < reference_outputs_.size(); ++i) {
-      Finding finding = {TensorCheck::Kind::kOutput, OutputSite(reference_, attempt.reference, i)};
-      const std::optional<size_t> other = Counterpart(reference_outputs_, i, candidate_outputs_);
-      if (other) finding.candidate = OutputSite(candidate_, attempt.candidate, *other);
-      const Tensor& a = finding.reference.tensor();
-      const Tensor& b = finding.candidate.tensor();
-      if (!other) {
-        finding.mismatch = "the second graph has no such output";
-      } else if (!finding.reference.value.known || !finding.candidate.value.known) {
-        continue;
-      } else if (a.extents() != b.extents() ||
-                 (a.element() != b.element() && !(IsFloat(a.element()) && IsFloat(b.element())))) {
-        finding.mismatch = absl::StrCat("it is ", ToString(a.type()), " in the first graph, but ",
-                                        ToString(b.type()), " in the second");
-      } else if (!HoldsNumbers(a)) {
-        if (a != b) finding.mismatch = "its elements differ";
-      } else {
-        LOWBIT_ASSIGN_OR_RETURN(finding.comparison, Compare(finding.reference, finding.candidate,
-                                                            {.correct = false}, evaluator_));
-      }
-      attempt.findings.push_back(std::move(finding));
+  absl::Status Check(const Sampler::Sample& sample) {
+    reference_.inputs = sample.inputs;
+    candidate_.inputs.clear();
+    for (const std::optional<size_t> source : interface_.sources) {
+      candidate_.inputs.push_back(source ? sample.inputs[*source] : Tensor());
     }
+    LOWBIT_ASSIGN_OR_RETURN(Attempt attempt,
+                            TrySample(reference_, candidate_, grace_, doubts_, evaluator_));
+    LOWBIT_ASSIGN_OR_RETURN(const bool same, MeasureEndToEnd(attempt.reference));
+    // Then any doubtful difference came from a wrong pair, or from the values that it fed in.
+    std::erase_if(attempt.findings, [&](const Finding& finding) {
+      return same && finding.comparison.failures > 0 && !finding.sure;
+    });
+    // A loud sample is there to find faults, and is expected to strain the bounds.
+    for (Finding& finding : attempt.findings) finding.comparison.loose &= !same && !sample.loud;
+    Record(attempt);
+    for (const Finding& finding : attempt.findings) {
+      if (!reference_.options.on_layer || finding.kind == TensorCheck::Kind::kOutput) continue;
+      auto& [layer, evidence] = paired_[finding.reference.place];
+      layer = finding.reference.value.layer;
+      evidence.Add(finding.reference.value);
+    }
+    reference_.state = std::move(attempt.reference_state);
+    candidate_.state = std::move(attempt.candidate_state);
     return absl::OkStatus();
   }
 
   // Says whether the candidate, on its own, gives the outputs of the reference but for noise.
-  bool MeasureEndToEnd(const Trace& reference, const Tensors& inputs) {
+  absl::StatusOr<bool> MeasureEndToEnd(Trace reference) {
+    if (coarsest_ > kUlp) {
+      LOWBIT_ASSIGN_OR_RETURN(reference, RunTraced(*reference_.graph, reference_.inputs,
+                                                   free_states_[0], evaluator_, {}));
+    }
     // If the candidate cannot run, that is already a finding.
     const absl::StatusOr<Trace> alone =
-        RunTraced(candidate_, inputs, free_state_, evaluator_, WithProgress({}));
+        RunTraced(*candidate_.graph, candidate_.inputs, free_states_[1], evaluator_, Plain());
     bool same = alone.ok();
     for (size_t i = 0; alone.ok() && i < agreements_.size(); ++i) {
-      const std::optional<size_t> other = Counterpart(reference_outputs_, i, candidate_outputs_);
-      same &=
-          other &&
-          agreements_[i].Add(reference.results[i].ball.value, alone->results[*other].ball.value) &&
-          WithinNoise(reference.results[i], alone->results[*other]);
+      evidence_[i].Add(reference.results[i]);
+      same &= agreements_[i].Add(reference.results[i].ball.value, alone->results[i].ball.value) &&
+              WithinNoise(reference.results[i].ball, alone->results[i].ball);
     }
     return same;
   }
 
   // Element by element, so that a large channel cannot hide a small one.
-  bool WithinNoise(const Traced& expected, const Traced& actual) const {
-    Site site = {.value = expected};
-    site.value.ball.relative += NoiseShare(expected.ball.value, actual.ball.value);
+  bool WithinNoise(Ball expected, const Ball& actual) const {
+    expected.relative += NoiseShare(expected.value, actual.value);
     const absl::StatusOr<Comparison> comparison =
-        Compare(site, {.value = actual}, {.most_failures = 0, .correct = false}, evaluator_);
+        Compare({.value = {expected}}, {.value = {actual}}, {.most_failures = 0, .correct = false},
+                evaluator_);
     return comparison.ok() && comparison->failures == 0;
+  }
+
+  // Whether pairs within the graphs have varied, and have shown each layer that did. A lowering of
+  // the reference has its layers, so there any such pair will do.
+  bool InnerPairsVary() const {
+    absl::flat_hash_set<Place> shown;
+    for (const auto& [place, pair] : paired_) {
+      if (pair.second.level() == Evidence::Level::kVaried) shown.insert(pair.first);
+    }
+    return !shown.empty() &&
+           (options_.log != nullptr || absl::c_all_of(layers_, [&](const auto& layer) {
+              return shown.contains(layer.first) ||
+                     layer.second.level() != Evidence::Level::kVaried;
+            }));
+  }
+
+  // Constant outputs are no gap if others vary, or if `varied_within`.
+  std::vector<std::string> LackOfEvidence(bool varied_within) const {
+    using enum Evidence::Level;
+    static constexpr absl::string_view kWords[] = {"empty", "all NaN", "constant"};
+    const bool varied = varied_within || absl::c_any_of(evidence_, [](const auto& e) {
+                          return e.level() == kVaried;
+                        });
+    std::vector<std::string> gaps;
+    for (size_t i = 0; i < evidence_.size(); ++i) {
+      const Evidence::Level level = evidence_[i].level();
+      if (level == kVaried || (level == kConstant && varied)) continue;
+      gaps.push_back(absl::StrCat("output ", OutputName(i), ": it is ",
+                                  kWords[static_cast<int>(level)], " on every sample"));
+    }
+    return gaps;
   }
 
   void Record(const Attempt& attempt) {
@@ -359,56 +320,36 @@ class Verifier {
     }
   }
 
-  const Graph& reference_;
-  const Graph& candidate_;
   const Evaluator& evaluator_;
   const VerifyOptions& options_;
-  std::vector<std::string> reference_outputs_;
-  std::vector<std::string> candidate_outputs_;
-  std::vector<Agreement> agreements_;
-  Grace grace_;
+  Interface interface_;
+  double coarsest_;
+  HalfFloats half_floats_;
   absl::flat_hash_map<std::string, double> lossy_bounds_;
+  Side reference_;
+  Side candidate_;
+  TracedState free_states_[2];  // Of each graph when it runs on its own.
+  std::vector<Agreement> agreements_;
+  std::vector<Evidence> evidence_;
+  // Kept only once the outputs have shown nothing. Each pair is listed with its layer.
+  absl::flat_hash_map<Place, Evidence> layers_;
+  absl::flat_hash_map<Place, std::pair<Place, Evidence>> paired_;
+  Grace grace_;
+  Doubts doubts_;
   absl::flat_hash_set<std::string> placed_;
-  absl::flat_hash_set<Place> uncut_;  // Sites of the reference that have no counterpart.
   absl::flat_hash_set<Place> lone_;
-  TracedState reference_state_;
-  TracedState candidate_state_;
-  TracedState free_state_;  // Of the candidate when it runs on its own.
   absl::flat_hash_map<std::tuple<Place, TensorCheck::Kind, std::string>, size_t> checks_;
   absl::flat_hash_set<std::string> noted_;
   Verification result_;
-  bool reference_failed_ = false;
   double work_ = 1;
   double done_ = 0;
 };
-
-bool LeavesExtentsOpen(const Graph& graph) {
-  return absl::c_any_of(graph.parameters(), [&](NodeId node) {
-    const Dims& dims = graph.shape(graph.output(node)).dims();
-    return !std::all_of(dims.begin() + (dims.size() > 1 ? 1 : 0), dims.end(),
-                        [](const Dim& dim) { return dim.known(); });
-  });
-}
 
 }  // namespace
 
 absl::StatusOr<Verification> Verify(const Graph& reference, const Graph& candidate,
                                     const Evaluator& evaluator, const VerifyOptions& options) {
-  absl::Status first_error;
-  // Windows and reshapes rule out some lengths of a dynamic axis, and only a run tells which.
-  for (const int64_t open_extent : {32, 128, 512, 1}) {
-    LOWBIT_ASSIGN_OR_RETURN(const std::vector<Tensors> samples,
-                            MakeSamples(reference, options, open_extent, evaluator));
-    Verifier verifier(reference, candidate, evaluator, options);
-    absl::StatusOr<Verification> result = verifier.Run(samples);
-    if (!verifier.reference_failed()) return result;
-    first_error.Update(result.status());
-    if (!options.samples.empty() || !LeavesExtentsOpen(reference)) break;
-  }
-  return Within(options.samples.empty()
-                    ? "the first graph does not run on seeded inputs, so it needs samples"
-                    : "the first graph does not run on these samples",
-                first_error);
+  return Verifier(reference, candidate, evaluator, options).Run();
 }
 
 }  // namespace lowbit

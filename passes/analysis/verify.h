@@ -75,6 +75,7 @@ struct Verification {
   std::vector<OutputAgreement> outputs;
   // Quantizers of the reference without a counterpart. They are checked as part of what follows.
   std::vector<std::string> unpaired;
+  std::vector<std::string> renamed;     // Inputs and outputs that were paired by position alone.
   std::vector<std::string> unchecked;   // What could not be checked, and why. A sentence each.
   std::vector<PassLog::Applied> lossy;  // The lossy rewrites whose bounds were granted.
 
@@ -85,8 +86,8 @@ struct Verification {
 };
 
 // Cuts both graphs at their quantizers, gives each segment of `candidate` what `reference`
-// computed, and compares the results. An error means that the reference cannot run on the
-// samples, or that the graphs do not take the same inputs.
+// computed, and compares the results. Graphs whose inputs or outputs differ in type, order or
+// shape fail. An error means that the reference cannot run on the samples.
 absl::StatusOr<Verification> Verify(const Graph& reference, const Graph& candidate,
                                     const Evaluator& evaluator, const VerifyOptions& options = {});
 

@@ -24,6 +24,7 @@ namespace {
 constexpr int kDefaultCount = 25;
 constexpr int kCountThatFiresAll = 10000;
 constexpr int kMostFailures = 200;
+constexpr double kMostSkipped = 0.15;  // The share of checks that may end without a verdict.
 
 using Names = std::vector<std::string>;
 
@@ -105,6 +106,12 @@ std::optional<std::vector<double>> BoundsOf(const Graph& graph, const PassLog& l
   return OutputBounds(graph, log);
 }
 
+bool LosesWithoutBound(const PassLog& log) {
+  return std::ranges::any_of(log.applied, [](const PassLog::Applied& applied) {
+    return applied.exactness == Exactness::kLossy && !applied.error_bound;
+  });
+}
+
 int OpCount(const Graph& graph) {
   return graph.node_count() - static_cast<int>(graph.parameters().size());
 }
@@ -159,6 +166,11 @@ class LoweringPropertyTest : public testing::Test {
     return std::move(report.log);
   }
 
+  absl::Status Skip(const std::string& why) const {
+    ++skipped_[why];
+    return absl::OkStatus();
+  }
+
   absl::Status CheckSettled(Graph lowered, const Plan& plan) const {
     const std::string text = PrintGraph(lowered);
     LOWBIT_ASSIGN_OR_RETURN(const Graph read, ParseGraph(text));
@@ -175,22 +187,21 @@ class LoweringPropertyTest : public testing::Test {
 
   // Verify cuts graphs at their quantizers, so it can also hold lossy rewrites to their bounds.
   absl::Status CheckVerifies(const Graph& graph, const Graph& lowered, const PassLog& log) const {
-    for (const PassLog::Applied& applied : log.applied) {
-      if (applied.exactness == Exactness::kLossy && !applied.error_bound) return absl::OkStatus();
-    }
+    if (LosesWithoutBound(log)) return Skip("a lossy rewrite states no bound");
     const absl::StatusOr<Verification> result =
         Verify(graph, lowered, pipeline_.evaluator(),
                {.seeded_samples = 1, .allowed_steps = CodesApart(log), .log = &log});
-    // The original may not run with the extents that Verify picks.
-    if (!result.ok() || result->verdict() != Verification::Verdict::kFailed)
-      return absl::OkStatus();
+    // An index may be out of range for every seeded input.
+    if (!result.ok()) return Skip("the original does not run");
+    if (result->verdict() == Verification::Verdict::kPassed) return absl::OkStatus();
+    if (result->verdict() == Verification::Verdict::kIncomplete) return Skip("incomplete");
     return Invalid("verify: ", ToString(*result));
   }
 
   absl::Status CheckExports(const Graph& lowered, const Plan& plan, uint64_t seed) const {
     const bool onnx = plan.target == "onnx";
     const absl::StatusOr<Model> read = onnx ? ThroughOnnx({lowered}) : ThroughOpenVino({lowered});
-    if (absl::IsUnimplemented(read.status())) return absl::OkStatus();
+    if (absl::IsUnimplemented(read.status())) return Skip("the format cannot hold it");
     if (!read.ok()) return Within(plan.target + " file", read.status());
     absl::Status status = CheckEquivalent(lowered, read->graph, pipeline_.evaluator(),
                                           {.only_finite = true, .samples = 2, .seed = seed});
@@ -210,6 +221,8 @@ class LoweringPropertyTest : public testing::Test {
                                         .only_finite = true,
                                         .samples = 2,
                                         .seed = seed};
+    // The bounds that do not reach an output are left to PassesVerification.
+    if (LosesWithoutBound(log)) ++skipped_["only types were compared"];
     return Within("values", CheckEquivalent(graph, lowered, pipeline_.evaluator(), options));
   }
 
@@ -268,21 +281,17 @@ class LoweringPropertyTest : public testing::Test {
                   << PrintGraph(graph) << status.message();
   }
 
-  // Says whether the graph passed. Counts each rewrite once for each graph in which it fired.
   bool Passes(const Graph& graph, uint64_t seed) {
-    std::set<std::string> fired;
     for (const Plan& plan : Plans(seed)) {
       const bool has_format = plan.target == "onnx" || plan.target == "openvino";
       if (property_ == Property::kExports && !has_format) continue;
       PassLog log;
+      ++checks_;
       if (const absl::Status status = Check(graph, plan, seed, log); !status.ok()) {
         ReportFailure(graph, plan, seed, KindOf(status));
         return false;
       }
-      for (const PassLog::Applied& applied : log.applied) fired.insert(applied.rewrite);
-      for (const PassLog::Note& note : log.notes) fired.insert(note.rewrite);
     }
-    for (const std::string& name : fired) ++firings_[name];
     return true;
   }
 
@@ -300,6 +309,10 @@ class LoweringPropertyTest : public testing::Test {
     }
     std::cout << failures << " of " << graphs_ << " graphs failed; the next seed is " << seed
               << "\n";
+    for (const auto& [why, skips] : skipped_) {
+      std::cout << skips << " of " << checks_ << " checks had no verdict: " << why << "\n";
+      EXPECT_LE(skips, kMostSkipped * checks_) << why;
+    }
   }
 
   const Pipeline pipeline_{Registry::Standard(), 1};
@@ -307,17 +320,31 @@ class LoweringPropertyTest : public testing::Test {
   std::vector<Plan> others_;
   Property property_ = Property::kKeepsFunction;
   int64_t graphs_ = 0;
+  int checks_ = 0;
+  mutable std::map<std::string, int> skipped_;
   std::set<std::string> reported_;
-  std::map<std::string, int> firings_;
 };
 
-TEST_F(LoweringPropertyTest, KeepsTheFunction) {
-  CheckAll(Property::kKeepsFunction);
-  std::cout << "Graphs in which each rewrite fired:\n";
-  for (const Rewrite& rewrite : pipeline_.registry().rewrites) {
-    std::cout << "  " << rewrite.name << " " << firings_[rewrite.name] << "\n";
-    EXPECT_TRUE(graphs_ < kCountThatFiresAll || firings_[rewrite.name] > 0) << rewrite.name;
+TEST_F(LoweringPropertyTest, KeepsTheFunction) { CheckAll(Property::kKeepsFunction); }
+
+// Otherwise no count of graphs would test that rewrite.
+TEST_F(LoweringPropertyTest, ReachesEveryRewrite) {
+  std::set<std::string> missing;
+  for (const Rewrite& rewrite : pipeline_.registry().rewrites) missing.insert(rewrite.name);
+  uint64_t seed = 0;
+  while (!missing.empty() && ++seed <= kCountThatFiresAll) {
+    const Graph graph = RandomGraph(seed);
+    const std::vector<Plan> plans = Plans(seed);
+    // To be quick, each graph gets one of the built-in targets, and the two plans of its own.
+    for (const size_t index : {seed % builtin_.size(), builtin_.size(), builtin_.size() + 1}) {
+      Graph lowered = graph;
+      const PassLog log = Rewritten(lowered, plans[index]).value_or(PassLog());
+      for (const PassLog::Applied& applied : log.applied) missing.erase(applied.rewrite);
+      for (const PassLog::Note& note : log.notes) missing.erase(note.rewrite);
+    }
   }
+  std::cout << "It took " << seed << " graphs\n";
+  EXPECT_EQ(absl::StrJoin(missing, " "), "");
 }
 
 TEST_F(LoweringPropertyTest, SettlesAndSurvivesAsText) { CheckAll(Property::kSettles); }

@@ -109,6 +109,7 @@ Json Describe(const Verification& verification) {
   return {{"verdict", std::string(VerdictWord(verification))},
           {"samples", verification.samples},
           {"divergence", verification.divergence ? Describe(*verification.divergence) : Json()},
+          {"renamed", verification.renamed},
           {"unchecked", verification.unchecked},
           {"layers", layers},
           {"outputs", outputs}};

@@ -64,6 +64,7 @@ void DefineVerification(nb::module_& module) {
       .def_ro("samples", &Verification::samples)
       .def_prop_ro("layers", &Verification::layers)
       .def_ro("outputs", &Verification::outputs)
+      .def_ro("renamed", &Verification::renamed)
       .def_ro("unchecked", &Verification::unchecked)
       .def("__bool__",
            [](const Verification& result) {

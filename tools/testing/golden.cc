@@ -10,6 +10,7 @@
 #include "lowbit/ir/formats/file.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/ir/verifier.h"
+#include "lowbit/passes/analysis/verify.h"
 #include "lowbit/tools/testing/equivalence.h"
 
 namespace lowbit {
@@ -173,7 +174,14 @@ absl::Status CheckValues(const Trial& trial, const Evaluator& evaluator) {
   options.numerics = numerics->second;
   options.bounds = settings.bound ? std::vector(trial.before.results().size(), *settings.bound)
                                   : OutputBounds(trial.before, trial.log);
-  return CheckEquivalent(trial.before, trial.after, evaluator, options);
+  LOWBIT_RETURN_IF_ERROR(CheckEquivalent(trial.before, trial.after, evaluator, options));
+  if (options.numerics != Exactness::kLossy || options.bounds) return absl::OkStatus();
+  // Bounds that hold within the graph, and not at its outputs, take a verification.
+  LOWBIT_ASSIGN_OR_RETURN(const Verification verification,
+                          Verify(trial.before, trial.after, evaluator, {.log = &trial.log}));
+  if (verification.verdict() == Verification::Verdict::kPassed) return absl::OkStatus();
+  return Invalid("the case needs a `bound:`, or rewrites that keep to their own\n",
+                 ToString(verification));
 }
 
 std::string Transcript(const Trial& trial) {

@@ -18,7 +18,7 @@
 //   numerics: exact, close, lossy  By default, the class of the rewrites that fired. `none` is for
 //                                  graphs that cannot run.
 //   bound: 0.5                     By how much a lossy case may move each output. By default, the
-//                                  logged bounds, where they are those of outputs.
+//                                  logged bounds. A rewrite that logs none needs one here.
 //   input NAME: 1 2 3              Other inputs are seeded.
 //   expect NAME: 2 4 6             An output of both graphs, or of the first if the case is lossy.
 #pragma once

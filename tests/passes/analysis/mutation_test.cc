@@ -3,7 +3,7 @@
 
 #include "lowbit/ir/patch.h"
 #include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/analysis/trace.h"
+#include "lowbit/passes/analysis/quantizer_sites.h"
 #include "lowbit/passes/analysis/verify.h"
 #include "lowbit/tests/passes/analysis/network.h"
 
@@ -82,7 +82,8 @@ Tensors CodesOf(const Graph& graph, const Tensor& input, const Evaluator& evalua
   return codes;
 }
 
-TEST(Mutation, NearlyEveryChangeIsCaughtAtItsLayer) {
+// Lowers one network for each target and each of `forms`, which say whether it has intervals.
+void ExpectCaught(double share, ElementType real, std::initializer_list<bool> forms) {
   const Evaluator evaluator;
   Random random(5);
   int changed = 0;
@@ -90,11 +91,15 @@ TEST(Mutation, NearlyEveryChangeIsCaughtAtItsLayer) {
   int located = 0;
   std::string misses;
   for (const char* target : {"generic", "onnx", "openvino"}) {
-    for (const bool intervals : {false, true}) {
-      const Network network(random.Integer(1, 1000), intervals);
+    for (const bool intervals : forms) {
+      const Network network(random.Integer(1, 1000), intervals, real);
       const Lowered lowered = Lower(network.graph(), target);
-      const Tensor input = RandomTensor(random, ElementType::kF32, {2, 3, 8, 8}, {-3, 3});
-      const VerifyOptions options = {.samples = {{{"x", input}}}, .log = &lowered.report.log};
+      const Tensor input = RandomTensor(random, real, {2, 3, 8, 8}, {-3, 3});
+      VerifyOptions options = {.samples = {{{"x", input}}}, .log = &lowered.report.log};
+      // In f16, Verify rounds otherwise than the run below, so a slight fault flips other codes.
+      while (real == ElementType::kF16 && std::ssize(options.samples) < options.seeded_samples) {
+        options.samples.push_back({{"x", RandomTensor(random, real, input.extents(), {-3, 3})}});
+      }
       ASSERT_EQ(lowered.report.float_layers(), 0);
       ASSERT_OK_AND_ASSIGN(const Verification sound,
                            Verify(network.graph(), lowered.graph, evaluator, options));
@@ -115,17 +120,29 @@ TEST(Mutation, NearlyEveryChangeIsCaughtAtItsLayer) {
         if (result.divergence && result.divergence->layer == layer) {
           ++located;
         } else {
-          absl::StrAppend(&misses, target, ": ", mutant.what, " in ", layer, ": ",
-                          ToString(result));
+          absl::StrAppend(&misses, target, intervals ? " with intervals: " : ": ", mutant.what,
+                          " in ", layer, ": ", ToString(result));
         }
       }
     }
   }
   std::cout << changed << " mutants changed a value, " << caught << " were caught, " << located
             << " at their layer\n";
-  EXPECT_GT(changed, 200);
-  EXPECT_GE(caught, 0.99 * changed);
-  EXPECT_GE(located, 0.99 * changed) << misses;
+  EXPECT_GT(changed, 90 * std::ssize(forms));
+  EXPECT_GE(caught, share * changed);
+  EXPECT_GE(located, share * changed) << misses;
+}
+
+TEST(Mutation, NearlyEveryChangeIsCaughtAtItsLayer) {
+  ExpectCaught(0.99, ElementType::kF32, {false, true});
+}
+
+TEST(Mutation, InHalfPrecisionToo) { ExpectCaught(0.99, ElementType::kF16, {false, false}); }
+
+// Limits in f16 give a zero point only to within a twentieth of a step, which lowering rounds away.
+// A change of one weight or bias can be smaller than that.
+TEST(Mutation, MostAreCaughtUnderLimitsInHalfPrecision) {
+  ExpectCaught(0.95, ElementType::kF16, {true});
 }
 
 }  // namespace

@@ -28,9 +28,10 @@ inline Tensor RandomTensor(Random& random, ElementType type, IntSpan extents, In
 class Network {
  public:
   // With `intervals`, activations go through FakeQuantize and not Quantize and Dequantize.
-  Network(uint64_t seed, bool intervals) : random_(seed), intervals_(intervals) {
+  Network(uint64_t seed, bool intervals, ElementType real = ElementType::kF32)
+      : random_(seed), intervals_(intervals), real_(real) {
     const Window same = {.pads_begin = {1, 1}, .pads_end = {1, 1}};
-    ValueId x = Quantized("x", builder_.Input("x", {ElementType::kF32, {2, 3, 8, 8}}));
+    ValueId x = Quantized("x", builder_.Input("x", {real, {2, 3, 8, 8}}));
     x = Quantized(
         "stem", builder_.Add(kRelu, {Layer("stem", Convolution{.window = same}, x, {8, 3, 3, 3})}));
     const ValueId skip = x;
@@ -58,17 +59,17 @@ class Network {
 
   ValueId Quantized(const std::string& layer, ValueId x) {
     layers_.push_back(layer);
-    scale_ = RoundTo(ElementType::kF32, random_.Real(0.015, 0.025));
+    scale_ = RoundTo(real_, random_.Real(0.015, 0.025));
     const auto zero = static_cast<double>(random_.Integer(90, 140));
     if (intervals_) {
-      const ValueId low = builder_.Scalar(ElementType::kF32, -zero * scale_);
-      const ValueId high = builder_.Scalar(ElementType::kF32, (255 - zero) * scale_);
+      const ValueId low = builder_.Scalar(real_, -zero * scale_);
+      const ValueId high = builder_.Scalar(real_, (255 - zero) * scale_);
       return builder_.Add(FakeQuantize{}, {x, low, high, low, high});
     }
-    const ValueId scale = builder_.Scalar(ElementType::kF32, scale_);
+    const ValueId scale = builder_.Scalar(real_, scale_);
     const ValueId offset = builder_.Scalar(ElementType::kI8, zero - 128);
     const ValueId codes = builder_.Add(Quantize{.type = ElementType::kI8}, {x, scale, offset});
-    return builder_.Add(Dequantize{}, {codes, scale, offset});
+    return builder_.Add(Dequantize{real_}, {codes, scale, offset});
   }
 
   ValueId Layer(const std::string& name, const Op& op, ValueId x, const Ints& extents) {
@@ -76,23 +77,24 @@ class Network {
     const double unit = 1 / (64 * std::sqrt(length));
     Ints rows(extents.size(), 1);
     rows[0] = extents[0];
-    const Tensor scales = RandomTensor(random_, ElementType::kF32, rows, {unit / 2, unit});
+    const Tensor scales = RandomTensor(random_, real_, rows, {unit / 2, unit});
     const Tensor codes = RandomTensor(random_, ElementType::kI8, extents, {-127, 127});
     Values inputs = {
-        x, builder_.Add(Dequantize{}, {builder_.Constant(codes), builder_.Constant(scales)})};
+        x, builder_.Add(Dequantize{real_}, {builder_.Constant(codes), builder_.Constant(scales)})};
     if (op.As<Convolution>()) {
       std::vector<double> steps = scales.ToReals();
       for (double& step : steps) step *= scale_;
       const Tensor bias = RandomTensor(random_, ElementType::kI32, {extents[0]}, {-2000, 2000});
       inputs.push_back(builder_.Add(
-          Dequantize{}, {builder_.Constant(bias), builder_.Constant(Tensor::FromReals(
-                                                      ElementType::kF32, {extents[0]}, steps))}));
+          Dequantize{real_}, {builder_.Constant(bias),
+                              builder_.Constant(Tensor::FromReals(real_, {extents[0]}, steps))}));
     }
     return Named(name, builder_.Add(op, inputs));
   }
 
   Random random_;
   bool intervals_;
+  ElementType real_;
   Graph graph_;
   GraphBuilder builder_{graph_};
   std::vector<std::string> layers_;

@@ -78,7 +78,12 @@ TEST(Verify, PairsQuantizersHoweverTheyAreSpelt) {
         "%y = fake_quantize(%x, f32{-50.5}, f32{77}, f32{-50.5}, f32{77})",
         R"(%a = divide(%x, f32{0.5})  %b = round(%a)  %c = add(%b, f32{101})
               %d = clamp(%c, f32{0}, f32{255})  %e = convert(%d) {type=u8}
-              %y = scale_shift(%e, f32{0.5}, f32{-50.5}))"}) {
+              %y = scale_shift(%e, f32{0.5}, f32{-50.5}))",
+        R"(%a = divide(%x, f32{0.5})  %b = round(%a)
+              %c = fake_quantize(%b, f32{-101}, f32{154}, f32{0}, f32{255})
+              %d = convert(%c) {type=u8}  %e = convert(%d)  %f = multiply(%e, f32{1})
+              %g = fake_quantize(%f, f32{0}, f32{255}, f32{0}, f32{255})  %h = maximum(%g, %g)
+              %y = scale_shift(%h, f32{0.5}, f32{-50.5}))"}) {
     const Verification result =
         VerifyTexts(kRounder, absl::StrCat("graph(%x: f32[N]) {\n", lines, "\nreturn %y }"),
                     OnInput({-90, 0.25, 0.75, 1.3, 7, 90}));
@@ -135,6 +140,18 @@ TEST(Verify, AllowsStepsOnlyWhenAsked) {
       VerifyTexts(kRounder, With(kRounder, "%x, f32{0.5}", "%x, f32{0.52}"), {.allowed_steps = 1})
           .verdict(),
       kFailed);
+}
+
+TEST(Verify, DoesNotLetACoarseQuantizerHideAFaultAboveIt) {
+  constexpr absl::string_view kCoarse = R"(graph(%x: f32[64]) {
+    %q = quantize(%x, f32{0.5})
+    %d = dequantize(%q, f32{0.5})
+    %y = fake_quantize(%d, f32{0}, f32{128}, f32{0}, f32{128}) {levels=3}
+    return %y })";
+  const Verification result =
+      VerifyTexts(kCoarse, With(kCoarse, "%x, f32{0.5}", "%x, f32{0.7}"), {.allowed_steps = 1});
+  ASSERT_EQ(result.verdict(), kFailed);
+  EXPECT_EQ(result.divergence->tensor, "q");
 }
 
 TEST(Verify, HoldsLossyRewritesToTheirBounds) {
@@ -220,8 +237,163 @@ TEST(Verify, FailsOutputsThatCannotBeCompared) {
   EXPECT_THAT(VerifyTexts(kPlain, With(kPlain, "%y, %x", "%x")).divergence->mismatch,
               HasSubstr("no such output"));
   EXPECT_EQ(VerifyTexts(kPlain, With(kPlain, "relu", "sqrt")).verdict(), kFailed);
-  EXPECT_ERROR(TryTexts(kPlain, With(kPlain, "[4]", "[5]")),
-               "input x is f32[4] in the first graph");
+}
+
+TEST(Verify, ComparesTheInterface) {
+  constexpr absl::string_view kTwo =
+      "graph(%a: f32[N,4], %b: f32[4]) { %y = add(%a, %b) %z = negate(%a) return %y, %z }";
+  const auto why = [&](absl::string_view from, absl::string_view to) {
+    return VerifyTexts(kTwo, With(kTwo, from, to)).divergence.value_or(Divergence()).mismatch;
+  };
+  EXPECT_THAT(why("[N,4]", "[1,4]"), HasSubstr("f32[N,4] in the first graph, but f32[1,4]"));
+  EXPECT_THAT(why("f32", "f64"), HasSubstr("but f64[N,4]"));
+  EXPECT_THAT(why("%y, %z", "%z, %y"), HasSubstr("(y, z) in the first graph, but (z, y)"));
+  EXPECT_THAT(why("%y, %z", "%y, %z, %b"), HasSubstr("but (y, z, b)"));
+  EXPECT_THAT(why("%a: f32[N,4], %b: f32[4]", "%b: f32[4], %a: f32[N,4]"), HasSubstr("but (b, a)"));
+  EXPECT_THAT(why("negate(%a)", "convert(%a) {type=f16}"), HasSubstr("but f16[N,4]"));
+  EXPECT_EQ(VerifyTexts(With(kTwo, "[N,4]", "[1,4]"), kTwo).verdict(), kIncomplete);
+
+  const Verification renamed = VerifyTexts(kTwo, With(With(kTwo, "%b", "%c"), "%z", "%w"));
+  EXPECT_EQ(renamed.verdict(), kPassed);
+  EXPECT_THAT(renamed.renamed, ElementsAre("input b with c", "output z with w"));
+  EXPECT_THAT(ToString(renamed), HasSubstr("input b with c"));
+}
+
+TEST(Verify, TriesSeveralSizesWithDistinctExtents) {
+  constexpr absl::string_view kPlain = "graph(%x: f32[N,H,W]) { %y = identity(%x) return %y }";
+  for (const absl::string_view wrong : {"reduce_max(%x) {axes=[0], keep_dims=true}",
+                                        "slice(%x, i64[1]{0}, i64[1]{100}, i64[1]{1})"}) {
+    EXPECT_EQ(VerifyTexts(kPlain, With(kPlain, "identity(%x)", wrong)).verdict(), kFailed) << wrong;
+  }
+  const std::string swapped =
+      With(kPlain, "%y = identity(%x)",
+           "%t = transpose(%x) {order=[0,2,1]} %s = shape_of(%t) %y = reshape(%x, %s)");
+  EXPECT_EQ(VerifyTexts(kPlain, swapped).verdict(), kFailed);
+}
+
+TEST(Verify, FindsSizesAtWhichTheGraphRuns) {
+  constexpr absl::string_view kPicky = R"(graph(%x: f32[T,H,W]) {
+    %a = reshape(%x) {shape=[0,0,11]}
+    %b = gather(%a, i64[2]{0, 4})
+    %y = add(%b, f32[3,1]{1, 2, 3})
+    return %y })";
+  EXPECT_EQ(VerifyTexts(kPicky, kPicky).verdict(), kPassed);
+  const std::string hopeless = With(With(kPicky, "0,0,11", "0,0,1009"), "T,H", "5,3");
+  EXPECT_ERROR(TryTexts(hopeless, hopeless), "so it needs samples");
+}
+
+TEST(Verify, TakesNoEvidenceFromOutputsThatShowNothing) {
+  constexpr absl::string_view kDead = R"(graph(%x: f32[2,2]) {
+    %q = quantize(%x, f32{0.5})
+    %d = dequantize(%q, f32{0.5})
+    %m = matmul(%d, f32[2,2]{-1, -2, -3, -4})
+    %n = subtract(%m, f32{1})
+    %y = relu(%n)
+    return %y })";
+  for (const auto& [op, word] : {std::pair("relu(%n)", "constant"),
+                                 {"sqrt(%n)", "all NaN"},
+                                 {"slice(%n, i64[1]{0}, i64[1]{0})", "empty"}}) {
+    const std::string text = With(kDead, "relu(%n)", op);
+    const Verification result = VerifyTexts(text, With(text, "-3", "-5"));
+    EXPECT_EQ(result.verdict(), kIncomplete) << op;
+    EXPECT_THAT(result.unchecked, ElementsAre(HasSubstr(word)));
+  }
+  // Here a quantizer shows what the layer does.
+  const std::string seen = With(kDead, "subtract(%m, f32{1})",
+                                "fake_quantize(%m, f32{-900}, f32{0}, f32{-900}, f32{-1})");
+  EXPECT_EQ(VerifyTexts(seen, seen).verdict(), kPassed);
+}
+
+TEST(Verify, SeededInputsReachTheClampsOfEitherGraph) {
+  constexpr absl::string_view kOpen = R"(graph(%x: f32[16]) {
+    %h = multiply(%x, f32{0.5})
+    %y = relu(%h)
+    return %y })";
+  for (const absl::string_view limit : {"6", "5000"}) {
+    const std::string clamped =
+        With(kOpen, "relu(%h)", absl::StrCat("clamp(%h, f32{0}, f32{", limit, "})"));
+    EXPECT_EQ(VerifyTexts(kOpen, clamped).verdict(), kFailed) << limit;
+    EXPECT_EQ(VerifyTexts(clamped, kOpen).verdict(), kFailed) << limit;
+  }
+}
+
+TEST(Verify, ComparesIntegersExactly) {
+  constexpr absl::string_view kSum = "graph(%x: i64[16]) { %y = add(%x, i64{16777216}) return %y }";
+  const std::string huge = With(kSum, "16777216", "1152921504606846976");
+  EXPECT_EQ(VerifyTexts(huge, With(huge, "976}", "977}")).verdict(), kFailed);
+  const std::string through_floats =
+      With(kSum, "%y = add(%x, i64{16777216})",
+           "%s = add(%x, i64{16777216}) %f = convert(%s) %y = convert(%f) {type=i64}");
+  EXPECT_EQ(VerifyTexts(kSum, through_floats).verdict(), kFailed);
+  EXPECT_EQ(
+      VerifyTexts(kSum, With(kSum, "%y = add(%x,", "%s = multiply(%x, %x) %y = add(%s,")).verdict(),
+      kFailed);
+}
+
+TEST(Verify, GrantsOnlyTheRoundingOfTheFirstGraph) {
+  constexpr absl::string_view kPlain =
+      "graph(%x: f32[16]) { %h = tanh(%x) %y = relu(%h) return %y }";
+  const std::string narrow =
+      With(kPlain, "%h = tanh(%x)", "%t = tanh(%x) %n = convert(%t) {type=f16} %h = convert(%n)");
+  EXPECT_EQ(VerifyTexts(kPlain, narrow).verdict(), kFailed);
+  EXPECT_EQ(VerifyTexts(narrow, kPlain).verdict(), kPassed);
+  EXPECT_EQ(VerifyTexts(narrow, With(narrow, "f16", "bf16")).verdict(), kFailed);
+}
+
+TEST(Verify, SeesAnOverflowOfHalfFloats) {
+  constexpr absl::string_view kScaled = R"(graph(%x: f16[4,2]) {
+    %m = matmul(%x, f16[2,1]{1, 2})
+    %up = multiply(%m, f16{2})
+    %y = divide(%up, f16{2})
+    return %y })";
+  EXPECT_EQ(VerifyTexts(kScaled, With(kScaled, "f16{2}", "f16{4}")).verdict(), kPassed);
+  EXPECT_EQ(VerifyTexts(kScaled, With(kScaled, "f16{2}", "f16{32768}")).verdict(), kFailed);
+}
+
+TEST(Verify, DoesNotPairARequantizationWithItsOwnInput) {
+  // The second graph requantizes before it pools, by less than the step that it is allowed.
+  const Verification result = VerifyTexts(R"(graph(%x: f32[1,2,64]) {
+    %a = quantize(%x, f32{0.5})
+    %b = dequantize(%a, f32{0.5})
+    %m = max_pool(%b) {kernel=[2], strides=[2]}
+    %c = quantize(%m, f32{0.502})
+    %y = dequantize(%c, f32{0.502})
+    return %y })",
+                                          R"(graph(%x: f32[1,2,64]) {
+    %k = quantize(%x, f32{0.5})
+    %l = dequantize(%k, f32{0.5})
+    %n = quantize(%l, f32{0.502})
+    %p = max_pool(%n) {kernel=[2], strides=[2]}
+    %y = dequantize(%p, f32{0.502})
+    return %y })",
+                                          {.allowed_steps = 1});
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+  EXPECT_THAT(result.unpaired, ElementsAre());
+}
+
+TEST(Verify, FindsAGrossFaultEarlyInADeepNetworkWithoutNames) {
+  const auto build = [](uint64_t spoil) {
+    Graph graph;
+    GraphBuilder builder(graph);
+    ValueId x = builder.Input("x", {ElementType::kF32, {4, 64}});
+    const ValueId limits[] = {builder.Scalar(ElementType::kF32, -2),
+                              builder.Scalar(ElementType::kF32, 2)};
+    for (int layer = 0; layer < 10; ++layer) {
+      x = builder.Add(FakeQuantize{}, {x, limits[0], limits[1], limits[0], limits[1]});
+      Random random(layer + (layer == 1 ? spoil : 0));
+      const Tensor weights = RandomTensor(random, ElementType::kF32, {64, 64}, {-0.22, 0.22});
+      x = builder.Add(MatMul{}, {x, builder.Constant(weights)});
+      graph.SetName(graph.producer(x), absl::StrCat("dense", layer));
+    }
+    builder.Output("y", x);
+    return graph;
+  };
+  for (const int steps : {0, 1}) {
+    ASSERT_OK_AND_ASSIGN(const Verification result,
+                         Verify(build(0), build(99), Evaluator(), {.allowed_steps = steps}));
+    ASSERT_EQ(result.verdict(), kFailed) << ToString(result);
+    EXPECT_EQ(result.divergence->layer, "dense1");
+  }
 }
 
 TEST(Verify, SplitsStackedSamplesAndReportsProgress) {

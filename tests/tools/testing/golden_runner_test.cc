@@ -37,7 +37,9 @@ class GoldenRunnerTest : public testing::Test {
  protected:
   absl::Status CheckFile(bool regenerate) const {
     Registry registry = Registry::Standard();
-    registry.rewrites = {DropRelu("right", false), DropRelu("wrong", true)};
+    registry.rewrites = {DropRelu("right", false), DropRelu("wrong", true),
+                         DropRelu("lossy", true)};
+    registry.rewrites.back().exactness = Exactness::kLossy;
     const Pipeline pipeline(std::move(registry), 1);
     LOWBIT_ASSIGN_OR_RETURN(const std::vector<GoldenCase> cases, ReadGoldenFile(path_));
     for (const GoldenCase& test : cases)
@@ -78,6 +80,7 @@ TEST_F(GoldenRunnerTest, RegeneratingCannotApproveAWrongAnswer) {
   EXPECT_ERROR(Regenerate("run: wrong"), "of output y in run 1 was 0 and is -");
   EXPECT_ERROR(Regenerate("run: wrong\nnumerics: close"), "was 0 and is -");
   EXPECT_ERROR(Regenerate("run: wrong\nnumerics: lossy\nbound: 1\ninput x: -2 1"), "off by 2");
+  EXPECT_ERROR(Regenerate("run: lossy"), "needs a `bound:`");
   EXPECT_OK(Regenerate("run: wrong\nnumerics: lossy\nbound: 2\ninput x: -2 1"));
   EXPECT_ERROR(Regenerate("run: right\ninput x: -2 1\nexpect y: 0 2"), "is 0 1; expected 0 2");
 }
