@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kChunk = 1024;
 constexpr double kLooseShare = 1.0 / 16;
 constexpr int64_t kManyOneSided = 16;
+constexpr int64_t kManyElements = 64;
 constexpr int kFewestAlike = 4;
 
 Interval Recoded(const Interval& limits, const Recoding& recoding) {
@@ -80,7 +81,9 @@ class Comparer {
     if (largest_excused_ > usual && result_.failures <= options_.most_failures) {
       const double range = Width(Hull(HullOf(a_.tensor()), 0)) * std::abs(options_.recoding.scale);
       result_.wide = largest_excused_ > kLooseShare * range && range > 0;
-      result_.loose = result_.wide && !a_.value.lossy && !b_.value.lossy;
+      result_.gross = result_.wide && !a_.value.lossy && size >= kManyElements &&
+                      excused_ > kLooseShare * range * static_cast<double>(size);
+      result_.loose = result_.gross || (result_.wide && !a_.value.lossy && !b_.value.lossy);
       result_.visible =
           largest_excused_ > NoiseShare(a_.tensor(), b_.tensor()) * range && !a_.value.lossy;
     }
@@ -123,6 +126,7 @@ class Comparer {
     const double difference = std::isnan(gap) ? kInfinity : gap;
     const int steps = a_.of_codes ? options_.grace.steps : 0;
     result_.largest_difference = std::max(result_.largest_difference, difference);
+    if (difference <= element.tolerance + steps) excused_ += difference;
     if (difference <= element.tolerance && !a_.value.lossy && !b_.value.lossy) {
       ++result_.rounded;
       element.tolerance = own;
@@ -168,6 +172,7 @@ class Comparer {
   std::vector<double> b_values_;
   std::optional<std::pair<Interval, Interval>> hulls_;
   Interval expected_ = kNoNumber;
+  double excused_ = 0;  // In all.
   double largest_excused_ = 0;
   int64_t one_sided_ = 0;
   Comparison::Element first_one_sided_;

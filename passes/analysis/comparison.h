@@ -34,7 +34,8 @@ struct Comparison {
   // Whether the bounds excused a difference that is more than noise, or a large part of the range.
   bool visible = false;
   bool wide = false;
-  bool loose = false;  // Wide, with no lossy rewrite to account for it.
+  bool gross = false;  // Wide in most of many elements, as between unrelated tensors.
+  bool loose = false;  // Wide, and more than lossy rewrites and steps account for.
   Tensor corrected;  // The candidate's tensor with the reference's values, if the caller wants it.
 
   int64_t differing() const { return rounded + allowed + failures; }

@@ -12,7 +12,7 @@ namespace {
 // How many sites of one size, to either side of the last pair, are tried.
 constexpr int kReach = 64;
 constexpr size_t kLongestClimb = 24;
-constexpr int kMostSuspected = 6;  // Partners that are weighed for one site.
+constexpr int kMostSuspected = 6;  // Partners for one site, and likely faults in one run.
 // One element in this many counts as few, and so does that share of a range.
 constexpr int64_t kFewOf = 8;
 // With fewer elements, two tensors can resemble each other by chance.
@@ -141,12 +141,15 @@ absl::StatusOr<std::optional<Pairing::Match>> Pairing::Agreeing(const Site& site
   for (const Neighbour& neighbour : Neighbours(site)) {
     if (best && !neighbour.alike && !neighbour.namesake) break;
     LOWBIT_ASSIGN_OR_RETURN(std::optional<Match> match, Read(neighbour.index, site, 0));
-    if (!match) continue;
+    if (!match || match->comparison.gross) continue;
     const Comparison& comparison = match->comparison;
     if (!neighbour.alike && !neighbour.namesake) {
       const bool close = !site.of_codes || comparison.differing() * kFewOf <= size;
       if (!close || comparison.loose || size < kFewOf || comparison.spread == 0) continue;
     }
+    // Few levels, each with a step of grace, agree with anything.
+    const bool in_place = neighbour.namesake || (neighbour.alike && neighbour.distance == 0);
+    if (!in_place && comparison.allowed * kFewOf > comparison.unclamped) continue;
     const bool settled = neighbour.namesake || comparison.differing() == 0 || !site.of_codes;
     if (!best || Cost(comparison) < Cost(best->comparison)) best = std::move(match);
     if (settled) break;
@@ -237,11 +240,12 @@ absl::StatusOr<std::optional<Pairing::Suspect>> Pairing::Suspicion(int number,
 
 absl::StatusOr<std::vector<Pairing::Suspect>> Pairing::Suspects() const {
   std::vector<Suspect> suspects;
+  int left = kMostSuspected;
   for (const auto& [number, site] : open_) {
     LOWBIT_ASSIGN_OR_RETURN(const std::optional<Suspect> suspect, Suspicion(number, site));
     if (!suspect) continue;
     suspects.push_back(*suspect);
-    if (suspect->sure || suspect->namesake) break;
+    if ((suspect->sure || suspect->namesake) && --left == 0) break;
   }
   return suspects;
 }

@@ -23,9 +23,11 @@ constexpr double kOvershoot = 0.05;     // Of a quantizer's range, so that both 
 constexpr double kLoud = 64;            // Times the usual range.
 constexpr double kFarthestClamp = 1e6;  // A limit beyond it stands for none.
 constexpr int64_t kShortList = 8;       // May hold extents or counts, which must stay small.
-// The search for sizes reads about this many weights, in no more than kMostTrials runs.
-constexpr int64_t kSearchWork = int64_t{1} << 30;
+// The search for sizes touches about this many elements, in no more than kMostTrials runs.
+constexpr double kSearchWork = 0x1p30;
 constexpr int64_t kMostTrials = 4096;
+// As attention is quadratic, a modest input can make a tensor that no memory holds.
+constexpr int64_t kMostPositions = 1 << 22;
 
 std::vector<std::string> ParameterNames(const Graph& graph) {
   std::vector<std::string> names;
@@ -138,13 +140,16 @@ double FarthestClamp(const Graph& outermost) {
 }
 
 int64_t TrialsFor(const Graph& outermost) {
-  int64_t work = 1;
+  double work = 1;
   ForEachNodeWithin(outermost, [&](const Graph& graph, NodeId node) {
     for (const ValueId value : graph.outputs(node)) {
-      work += graph.constant(value) ? graph.constant(value)->size() : 1024;
+      double size = 1;
+      for (const Dim& dim : graph.shape(value).dims())
+        size *= dim.known() ? static_cast<double>(dim.value()) : 1;
+      work += size + 1024;
     }
   });
-  return std::min(kSearchWork / work, kMostTrials);
+  return std::min(static_cast<int64_t>(kSearchWork / work), kMostTrials);
 }
 
 // Whole numbers are louder only where nothing says what they are for.
@@ -276,7 +281,8 @@ absl::StatusOr<double> Sampler::Score(const absl::StatusOr<Tensors>& inputs, Tra
   LOWBIT_RETURN_IF_ERROR(inputs.status());
   double done = 0;
   const absl::StatusOr<Trace> trace =
-      RunTraced(*graph_, *inputs, state, *evaluator_, {.on_node = [&] { ++done; }});
+      RunTraced(*graph_, *inputs, state, *evaluator_,
+                {.most_positions = kMostPositions, .on_node = [&] { ++done; }});
   if (absl::IsCancelled(trace.status())) return trace.status();
   if (!trace.ok()) return done / (2 * done + 1);
   double score = 1;

@@ -1,5 +1,7 @@
 #include "lowbit/passes/analysis/trace.h"
 
+#include <deque>
+
 #include "absl/container/flat_hash_set.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/contraction.h"
@@ -75,6 +77,24 @@ class Tracer {
                                          options_.is_reference, math_, operands);
   }
 
+  absl::Status CheckRoom(NodeId node, const TracedList& inputs) const {
+    if (!options_.most_positions || graph_.output_count(node) == 0) return absl::OkStatus();
+    const Shape& declared = graph_.shape(graph_.output(node));
+    if (declared.is_static() || !std::ranges::all_of(inputs, &Traced::known))
+      return absl::OkStatus();
+    std::deque<TensorType> types;
+    Operands operands;
+    for (const Traced& input : inputs) {
+      const Tensor& tensor = input.ball.value;
+      operands.push_back(tensor ? Operand{&types.emplace_back(tensor.type()), &tensor} : Operand());
+    }
+    const absl::StatusOr<ResultTypes> results = graph_.op(node).InferTypes(operands);
+    int64_t positions = results.ok() ? results->front().shape.elements().value_or(0) : 0;
+    for (const Dim& dim : declared.dims())
+      positions /= dim.known() ? std::max<int64_t>(dim.value(), 1) : 1;
+    return positions > *options_.most_positions ? Invalid("it is too large") : absl::OkStatus();
+  }
+
   absl::Status Step(NodeId node) {
     LOWBIT_RETURN_IF_ERROR(VisitOperands(node));
     TracedList inputs;
@@ -82,6 +102,7 @@ class Tracer {
       inputs.push_back(value == kNoValue ? Traced{.ball = {.fixed = true}} : at(value));
       if (value != kNoValue && --uses_left_[Index(value)] == 0) at(value) = Traced();
     }
+    LOWBIT_RETURN_IF_ERROR(CheckRoom(node, inputs));
     LOWBIT_ASSIGN_OR_RETURN(const Op op, Prepare(node, absl::MakeSpan(inputs)));
     absl::StatusOr<TracedList> results = Compute(node, op, inputs);
     if (absl::IsUnimplemented(results.status())) {

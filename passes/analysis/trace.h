@@ -65,6 +65,8 @@ using TracedState = std::map<std::string, Traced>;
 
 struct TraceOptions {
   bool is_reference = false;
+  // A node fails before it makes a tensor with more positions along its dynamic axes.
+  std::optional<int64_t> most_positions;
   double coarsest = kUlp;  // The greatest roundoff that the bounds make room for.
   const HalfFloats* half_floats = nullptr;
   // What lossy rewrites may add to the result of a node, by its label or the name of that result.

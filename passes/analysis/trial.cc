@@ -25,6 +25,10 @@ bool Strained(const Attempt& attempt) {
   });
 }
 
+int64_t Agreements(const Attempt& attempt) {
+  return absl::c_count_if(attempt.findings, [](const Finding& f) { return !f.failed(); });
+}
+
 Site OutputSite(const Graph& graph, const Trace& trace, size_t index) {
   const NodeId result = graph.results()[index];
   return {.place = {&graph, graph.producer(graph.input(result, 0))},
@@ -130,11 +134,13 @@ class Trial {
     return true;
   }
 
-  // Gives the suspect the values of its supposed counterpart. If all below it then agrees, they are
-  // a pair, and `attempt` becomes that run. With `anyway` it does so in any case.
-  absl::StatusOr<bool> Transplant(const Suspect& suspect, bool anyway, Attempt& attempt) const {
+  // Gives the suspect the values of its supposed counterpart. They are a pair if all below it then
+  // agrees or, where they were `meant` to be one, if no less does. `attempt` then becomes that run.
+  absl::StatusOr<bool> Transplant(const Suspect& suspect, bool meant, Attempt& attempt) const {
     LOWBIT_ASSIGN_OR_RETURN(Attempt forced, Run(suspect));
-    if (!anyway && (OutputFails(forced) || Strained(forced))) return false;
+    const bool mends = !OutputFails(forced) && !Strained(forced);
+    const bool harms = Agreements(forced) < Agreements(attempt);
+    if (meant ? harms && !mends : !mends) return false;
     attempt = std::move(forced);
     return true;
   }

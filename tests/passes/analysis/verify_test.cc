@@ -278,6 +278,13 @@ TEST(Verify, FindsSizesAtWhichTheGraphRuns) {
     %y = add(%b, f32[3,1]{1, 2, 3})
     return %y })";
   EXPECT_EQ(VerifyTexts(kPicky, kPicky).verdict(), kPassed);
+  constexpr absl::string_view kOuter = R"(graph(%x: f32[1,A,B,C]) {
+    %a = reshape(%x) {shape=[-1,1]}
+    %b = reshape(%x) {shape=[1,-1]}
+    %p = multiply(%a, %b)
+    %y = reduce_max(%p) {axes=[0]}
+    return %y })";
+  EXPECT_LE(VerifyTexts(kOuter, kOuter, {.seeded_samples = 1}).total().elements, 2048);
   const std::string hopeless = With(With(kPicky, "0,0,11", "0,0,1009"), "T,H", "5,3");
   EXPECT_ERROR(TryTexts(hopeless, hopeless), "so it needs samples");
 }
@@ -369,6 +376,25 @@ TEST(Verify, DoesNotPairARequantizationWithItsOwnInput) {
                                           {.allowed_steps = 1});
   EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
   EXPECT_THAT(result.unpaired, ElementsAre());
+}
+
+TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
+  // %c changes nothing and is dropped, and %n, which is close to it, is %e moved above the Concat.
+  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
+    %a = quantize(%x, f32{0.5})
+    %b = dequantize(%a, f32{0.5})
+    %c = quantize(%b, f32{0.5})
+    %d = dequantize(%c, f32{0.5})
+    %j = concat(%d, %d)
+    %e = quantize(%j, f32{0.52})
+    return %e })",
+                                          R"(graph(%x: f32[64]) {
+    %k = quantize(%x, f32{0.5})
+    %l = dequantize(%k, f32{0.5})
+    %n = quantize(%l, f32{0.52})
+    %e = concat(%n, %n)
+    return %e })");
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
 }
 
 TEST(Verify, FindsAGrossFaultEarlyInADeepNetworkWithoutNames) {

@@ -20,14 +20,15 @@ graph(%x: f32[N]) {
 )";
 
 // Drops a Relu after a Relu, which is right, or every Relu, which is not.
-Rewrite DropRelu(const std::string& name, bool always) {
-  const auto rule = [always](const RuleContext& context, NodeId node) -> absl::StatusOr<Outcome> {
+Rewrite DropRelu(const std::string& name, bool always, bool lossy = false) {
+  const auto rule = [=](const RuleContext& context, NodeId node) -> absl::StatusOr<Outcome> {
     const ValueId input = context.graph.input(node, 0);
     if (!always && context.graph.Match<Unary>(input) == nullptr) {
       return Declined{.code = "first", .reason = "its input may be negative"};
     }
     Patch patch(context.graph);
     patch.Replace(context.graph.output(node), input);
+    if (lossy) return Lossy{std::move(patch)};
     return patch;
   };
   return {.name = name, .anchors = At<Unary>(), .rule = rule};
@@ -38,7 +39,7 @@ class GoldenRunnerTest : public testing::Test {
   absl::Status CheckFile(bool regenerate) const {
     Registry registry = Registry::Standard();
     registry.rewrites = {DropRelu("right", false), DropRelu("wrong", true),
-                         DropRelu("lossy", true)};
+                         DropRelu("lossy", true, true)};
     registry.rewrites.back().exactness = Exactness::kLossy;
     const Pipeline pipeline(std::move(registry), 1);
     LOWBIT_ASSIGN_OR_RETURN(const std::vector<GoldenCase> cases, ReadGoldenFile(path_));
