@@ -65,8 +65,8 @@ absl::Status RunStage(Driver& driver, const RewriteList& enabled, Stage stage) {
   RewriteList along;
   RewriteList own;
   for (const Stage other : {Stage::kFold, Stage::kRecognize}) {
-    const bool goes_along =
-        other == Stage::kFold ? stage != other && stage != Stage::kSpell : stage == Stage::kLower;
+    const bool goes_along = other == Stage::kFold ? stage > Stage::kPrepare && stage < Stage::kSpell
+                                                  : stage == Stage::kLower;
     for (const Rewrite* rewrite : enabled) {
       if (goes_along && rewrite->stage == other && rewrite->rule) along.push_back(rewrite);
     }
@@ -173,11 +173,15 @@ struct Job {
     return absl::OkStatus();
   }
 
-  absl::Status Fold(Graph& graph) {
+  absl::Status RunOnce(Graph& graph, Stage stage) {
+    if (absl::c_none_of(rewrites, [&](const Rewrite* r) { return r->stage == stage; })) {
+      return absl::OkStatus();
+    }
     graph.RemoveUnusedNodes();
+    if (stage == Stage::kPrepare) NameLayers(graph);
     Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/false);
-    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, Stage::kFold));
-    return EditBodies(graph, [&](Graph& body) { return Fold(body); });
+    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, stage));
+    return EditBodies(graph, [&](Graph& body) { return RunOnce(body, stage); });
   }
 
   absl::Status RunEach(Graph& graph) {
@@ -207,7 +211,9 @@ Pipeline::Pipeline(Registry registry, int threads, ProgressCallback progress)
 absl::StatusOr<Report> Pipeline::Lower(Graph& graph, const PassOptions& options) const {
   Job job{.top = graph, .options = options, .evaluator = evaluator_};
   LOWBIT_ASSIGN_OR_RETURN(job.rewrites, EnabledRewrites(registry_, options));
+  LOWBIT_RETURN_IF_ERROR(job.RunOnce(graph, Stage::kPrepare));
   LOWBIT_RETURN_IF_ERROR(job.LowerUntilSettled(graph));
+  LOWBIT_RETURN_IF_ERROR(job.RunOnce(graph, Stage::kFinish));
   Report report = MakeReport(graph, options.target, std::move(job.log));
   LOWBIT_RETURN_IF_ERROR(CheckKeptLayers(report, options));
   return report;
@@ -216,7 +222,7 @@ absl::StatusOr<Report> Pipeline::Lower(Graph& graph, const PassOptions& options)
 absl::StatusOr<PassLog> Pipeline::Fold(Graph& graph, const PassOptions& options) const {
   Job job{.top = graph, .options = options, .evaluator = evaluator_};
   LOWBIT_ASSIGN_OR_RETURN(job.rewrites, EnabledRewrites(registry_, options));
-  LOWBIT_RETURN_IF_ERROR(job.Fold(graph));
+  LOWBIT_RETURN_IF_ERROR(job.RunOnce(graph, Stage::kFold));
   return std::move(job.log);
 }
 

@@ -5,6 +5,7 @@
 #include "lowbit/passes/integer/rewrites.h"
 #include "lowbit/passes/lowering/families.h"
 #include "lowbit/passes/lowering/quantizer_rewrites.h"
+#include "lowbit/passes/runtime/rewrites.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
 namespace lowbit {
@@ -16,6 +17,7 @@ Registry Registry::Standard() {
   AddFoldingRewrites(rewrites);
   AddHalfRewrites(rewrites);
   AddCanonicalRewrites(rewrites);
+  AddBlockRewrites(rewrites);
   AddCodeShiftRewrites(rewrites);
   AddMovementRewrites(registry.ops, rewrites);
   AddConcatRewrites(rewrites);
@@ -29,6 +31,9 @@ Registry Registry::Standard() {
   AddBodyRewrites(rewrites);
   AddLayerFormRewrites(rewrites);
   AddRequantizeRewrites(rewrites);
+  AddChannelRewrites(rewrites);
+  AddFusionRewrites(rewrites);
+  AddKernelRewrites(rewrites);
   AddIntegerRewrites(rewrites);
   AddSpellingRewrites(rewrites);
   AddScalingRewrites(rewrites);

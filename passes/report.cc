@@ -37,18 +37,21 @@ class LayerNames {
     });
     for (const PassLog::Applied& applied : log.applied) {
       if (applied.rewrite == "split-contraction") split_.insert(applied.node);
-      if (applied.rewrite == "multiply-to-depthwise") scaled_.insert(applied.node);
+      if (applied.rewrite == "multiply-to-depthwise" ||
+          applied.rewrite == "requantize-by-convolution" ||
+          applied.rewrite == "average-by-convolution")
+        scaled_.insert(applied.node);
     }
     for (const PassLog::Refusal& refusal : log.refusals) {
       if (absl::StartsWith(refusal.rewrite, "lower-")) refused_.insert(refusal.node);
     }
   }
 
-  // Whether it corrects a layer's sums for a zero point, or only carries a scale.
+  // Whether it corrects a layer's sums for a zero point, repeats them, or only carries a scale.
   bool IsHelper(absl::string_view name) const {
     if (refused_.contains(name)) return false;  // No name may hide a float layer.
     if (absl::ConsumeSuffix(&name, "/depthwise")) return scaled_.contains(name);
-    for (const char* role : {"/input_sum", "/weight_sum", "/term_count"}) {
+    for (const char* role : {"/input_sum", "/weight_sum", "/term_count", "/leak"}) {
       if (absl::ConsumeSuffix(&name, role)) return products_.contains(name);
     }
     return false;

@@ -43,12 +43,14 @@ enum class Exactness : uint8_t {
 // When the pipeline runs a rewrite. Each stage runs until nothing changes.
 enum class Stage : uint8_t {
   kFold,       // Together with the rules of every other stage.
+  kPrepare,    // Once, on the graph as it arrives. No folding.
   kRecognize,  // Into the canonical form. Its rules also run in kLower.
   kChoose,     // Integer types for quantizers.
   kLower,      // Splits quantizers and pushes dequantizations down.
   kFuse,       // Absorbs what is left of them.
   kAdapt,      // Into the ops that the target has.
   kSpell,      // Dequantizations as the target writes them. No folding.
+  kFinish,     // Once, when the stages before it change nothing more. No folding.
 };
 
 bool MatchesGlob(const std::string& glob, const std::string& name);

@@ -230,11 +230,12 @@ absl::StatusOr<Target> ReadProfile(const Entry& profile) {
   if (profile.json.contains("version") && profile.json["version"] != kProfileVersion) {
     return profile.Member("version").Expected(absl::StrCat(kProfileVersion));
   }
-  LOWBIT_RETURN_IF_ERROR(CheckKeys(
-      profile,
-      {"version", "name", "base", "update_precisions", "dequantize", "activation_types",
-       "accumulator", "saturates_pairs", "multiplier_bits", "rounding", "ops", "allow", "skip"},
-      {"version", "name"}));
+  LOWBIT_RETURN_IF_ERROR(
+      CheckKeys(profile,
+                {"version", "name", "base", "update_precisions", "dequantize", "activation_types",
+                 "accumulator", "saturates_pairs", "depthwise_saturates", "assumes_vnni",
+                 "runtime_operators", "multiplier_bits", "rounding", "ops", "allow", "skip"},
+                {"version", "name"}));
   LOWBIT_ASSIGN_OR_RETURN(Target target, ReadBase(profile));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "name", target.name));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "update_precisions", target.update_precisions));
@@ -242,6 +243,9 @@ absl::StatusOr<Target> ReadProfile(const Entry& profile) {
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "activation_types", target.activation_types));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "accumulator", target.accumulator));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "saturates_pairs", target.saturates_pairs));
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "depthwise_saturates", target.depthwise_saturates));
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "assumes_vnni", target.assumes_vnni));
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "runtime_operators", target.runtime_operators));
   LOWBIT_RETURN_IF_ERROR(ReadMultiplierBits(profile, target.multiplier_bits));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "rounding", target.rounding));
   LOWBIT_RETURN_IF_ERROR(ReadOps(profile, target));

@@ -50,6 +50,12 @@ struct Target {
   ElementType accumulator = ElementType::kI32;
   // Whether its u8 * i8 kernels add pairs of products in 16 bits, with saturation.
   bool saturates_pairs = false;
+  // Whether its depthwise convolutions do so too.
+  bool depthwise_saturates = true;
+  // Whether files may be written for CPUs with VNNI alone.
+  bool assumes_vnni = false;
+  // Whether an ONNX file may hold ONNX Runtime's own operators.
+  bool runtime_operators = false;
   // Of requantization in integers. The width includes the sign.
   int multiplier_bits = Rescale::kMaxMultiplierBits;
   Rescale::Rounding rounding = Rescale::Rounding::kHalfEven;

@@ -42,3 +42,9 @@ if(TARGET lowbit_python)
            ${CMAKE_CURRENT_SOURCE_DIR}/tools/python)
   set_tests_properties(python_test PROPERTIES ENVIRONMENT ORT_DISABLE_TELEMETRY=1)
 endif()
+
+if(TARGET lowbit_python AND TARGET lowbit_cli)
+  add_test(NAME runtimes_test COMMAND ${lowbit_python_command} -m pytest -q -p no:cacheprovider
+           ${CMAKE_CURRENT_SOURCE_DIR}/runtimes)
+  set_tests_properties(runtimes_test PROPERTIES ENVIRONMENT LOWBIT=$<TARGET_FILE:lowbit_cli>)
+endif()

@@ -108,7 +108,7 @@ absl::StatusOr<EncodedModel> Encode(Format format, const Model& model, const std
                                     const SaveOptions& options) {
   if (format == Format::kOnnx) return EncodeOnnx(model, path, options);
   if (format == Format::kText) return EncodeText(model, path);
-  if (format == Format::kOpenVino) return EncodeOpenVino(model, path);
+  if (format == Format::kOpenVino) return EncodeOpenVino(model, path, options);
   EncodedModel encoded;
   encoded.files.push_back({.path = path, .pieces = {PrintDot(model)}});
   return encoded;

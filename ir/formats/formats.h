@@ -34,6 +34,10 @@ struct SaveOptions {
   // Whether ONNX weights go to a file of their own. Above 2 GB they always do.
   bool external_data = false;
   ProgressCallback progress;
+  // Whether the model will only run on CPUs with VNNI, which need no steering around saturation.
+  bool assumes_vnni = false;
+  // Whether an ONNX file may hold ONNX Runtime's own operators, where they are quicker.
+  bool runtime_operators = false;
 };
 
 // A model as the files that will hold it, the main one last.

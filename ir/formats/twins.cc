@@ -1,22 +1,43 @@
 #include "lowbit/ir/formats/twins.h"
 
 #include <algorithm>
-#include <string>
+#include <array>
 
 #include "absl/hash/hash.h"
 
 namespace lowbit {
+namespace {
 
-const void* Twins::OriginOf(const Tensor& tensor) {
-  if (!tensor.source()) return tensor.data();
+// Of elements [first, end), where `first` starts a byte.
+size_t HashOf(const Tensor& tensor, int64_t first, int64_t end, size_t hash) {
+  constexpr int64_t kChunk = 1024;
+  std::array<char, kChunk * 16> bytes;  // NOLINT(*-member-init): Read fills what is used.
+  for (; first < end; first += kChunk) {
+    const int64_t count = std::min(kChunk, end - first);
+    tensor.Read(first, count, reinterpret_cast<std::byte*>(bytes.data()));
+    // The last byte of a packed type may be only partly set.
+    hash =
+        absl::HashOf(hash, absl::string_view(bytes.data(), count * BitWidth(tensor.element()) / 8));
+  }
+  return hash;
+}
+
+}  // namespace
+
+int Twins::NumberOf(const Tensor& tensor) {
   constexpr int64_t kSampleSize = 64;
-  const int64_t first = tensor.size() / 16 * 8;  // The middle, where a byte starts.
-  const int64_t count = std::min(kSampleSize, tensor.size() - first);
-  std::string sample(ByteSize(tensor.element(), count), '\0');
-  tensor.Read(first, count, reinterpret_cast<std::byte*>(sample.data()));
-  const size_t hash = absl::HashOf(tensor.element(), tensor.extents(), sample);
-  const Tensor& candidate = candidates_.try_emplace(hash, tensor).first->second;
-  return (candidate == tensor ? candidate : tensor).source().get();
+  if (tensor.element() == ElementType::kString) return count_++;
+  const int64_t size = tensor.size();
+  const int64_t middle = size <= kSampleSize ? 0 : size / 16 * 8;
+  size_t hash = absl::HashOf(tensor.element(), tensor.extents());
+  for (const bool whole : {false, true}) {
+    hash = whole ? HashOf(tensor, 0, size, hash + 1)
+                 : HashOf(tensor, middle, std::min(size, middle + kSampleSize), hash);
+    const auto [entry, is_new] = known_.try_emplace(hash, &tensor, count_);
+    if (is_new) break;
+    if (*entry->second.first == tensor) return entry->second.second;
+  }
+  return count_++;
 }
 
 }  // namespace lowbit

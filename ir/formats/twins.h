@@ -1,5 +1,5 @@
-// Finds lazy tensors that compute the same elements. Layers that share weights each fold their own
-// copy, which a file should hold once.
+// Finds constants with equal bytes, which a file should hold once. Layers that share weights each
+// fold their own copy, and exporters repeat scales and zero points.
 #pragma once
 
 #include "absl/container/flat_hash_map.h"
@@ -9,12 +9,15 @@ namespace lowbit {
 
 class Twins {
  public:
-  // Where the elements lie or come from: one address for a lazy tensor and its earlier twin.
-  const void* OriginOf(const Tensor& tensor);
+  // A number that equal tensors share, and no others. They count up from 0. The tensor must
+  // outlive this object.
+  int NumberOf(const Tensor& tensor);
 
  private:
-  // By a hash of some elements. One candidate each keeps the comparisons linear.
-  absl::flat_hash_map<size_t, Tensor> candidates_;
+  // By a hash of the type and some elements. Tensors that agree in those but differ elsewhere are
+  // told apart by a hash of all elements, which keeps the comparisons linear.
+  absl::flat_hash_map<size_t, std::pair<const Tensor*, int>> known_;
+  int count_ = 0;
 };
 
 }  // namespace lowbit

@@ -22,4 +22,7 @@ LayerOperands OperandsOfLayer(const Graph& graph, NodeId layer);
 // Calls `visit` for the nodes of `graph` and of all bodies in it.
 void ForEachNodeWithin(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit);
 
+// Whether it multiplies u8 by i8 codes, and two of the products can add up to more than 16 bits.
+bool CanSaturate(const Graph& graph, NodeId layer, bool depthwise_too);
+
 }  // namespace lowbit

@@ -124,8 +124,13 @@ absl::StatusOr<Outcome> FoldDequantize(const RuleContext& context, NodeId node) 
   const ElementType carrier = graph.element(graph.input(node, 0));
   const bool holds_codes =
       !IsFloat(carrier) || BitWidth(carrier) <= 8 || !context.target.update_precisions;
-  if (!context.options.expand && holds_codes && HasUseAsCodes(graph, graph.output(node))) {
-    return NoMatch{};
+  if (context.options.expand || !holds_codes) return Evaluate(context, node);
+  if (HasUseAsCodes(graph, graph.output(node))) return NoMatch{};
+  constexpr int64_t kLargestBias = 4096;
+  if (BitWidth(carrier) < 32 && graph.constant(graph.input(node, 0))->size() > kLargestBias) {
+    return Declined{.code = "would-grow-model",
+                    .reason = "the constant is smaller as codes",
+                    .hint = "fold with --expand"};
   }
   return Evaluate(context, node);
 }

@@ -104,6 +104,29 @@ absl::StatusOr<Outcome> Recognize(const RuleContext& context, NodeId node) {
   return RecognizeStep(context.graph, node, multiplies);
 }
 
+// A Quantize begins with that same division.
+Outcome AbsorbDivisor(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const ValueId quotient = graph.input(node, 0);
+  const Binary* binary = graph.Match<Binary>(quotient);
+  if (binary == nullptr || binary->kind != kDivide.kind ||
+      graph.element(quotient) != ElementType::kF32)
+    return NoMatch{};
+  const ValueSpan in = graph.inputs(graph.producer(quotient));
+  const std::optional<Grid> grid = GridOf(graph, node);
+  const std::optional<Param> divisor = RealConstant(graph, in[1]);
+  if (!grid || !grid->scale.Is(1) || !divisor || divisor->Hull().low <= 0 ||
+      !divisor->FitsIn(graph.shape(in[0])) ||
+      graph.shape(in[0]).rank() != graph.shape(quotient).rank()) {
+    return NoMatch{};
+  }
+  Patch patch(graph);
+  const ValueId scale = AddParam(patch, *divisor, ElementType::kF32, in[0]);
+  patch.Replace(graph.output(node),
+                patch.AddInPlaceOf(node, graph.op(node), {in[0], scale, graph.input(node, 2)}));
+  return patch;
+}
+
 // a * q + b == (q - (-b / a)) * a, where a is 0 only if b is.
 absl::StatusOr<Outcome> ScaleShiftToDequantize(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
@@ -199,6 +222,9 @@ void AddCanonicalRewrites(Rewrites& rewrites) {
   rewrites.push_back({"recognize-dequantize", Exactness::kExact, Stage::kRecognize,
                       "Reads Convert, Subtract and Multiply on codes as one Dequantize.",
                       At<Convert, Binary>(), Recognize});
+  rewrites.push_back({"absorb-divisor", Exactness::kExact, Stage::kRecognize,
+                      "Takes a division by a constant as the scale of the Quantize after it.",
+                      At<Quantize>(), AbsorbDivisor});
   rewrites.push_back({"scale-shift-to-dequantize", Exactness::kReal, Stage::kRecognize,
                       "Reads a ScaleShift of codes as a Dequantize.", At<ScaleShift>(),
                       ScaleShiftToDequantize});

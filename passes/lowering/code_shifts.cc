@@ -2,7 +2,10 @@
 // zero point changes nothing.
 #include <cmath>
 
+#include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/recurrent.h"
+#include "lowbit/passes/analysis/codes.h"
+#include "lowbit/passes/lowering/demands.h"
 #include "lowbit/passes/lowering/families.h"
 #include "lowbit/passes/lowering/quantizer.h"
 
@@ -55,12 +58,41 @@ absl::StatusOr<Outcome> IntoQuantize(const Graph& graph, NodeId node, const Shif
   return patch;
 }
 
+// Whether ops that only copy or compare codes, and feed nothing else, lead from a shift or a
+// Quantize to `value`.
+bool LeadsFromQuantizer(const Graph& graph, ValueId value) {
+  constexpr int kReach = 8;
+  for (int step = 0; step < kReach && graph.sole_user(value); ++step) {
+    const NodeId node = graph.producer(value);
+    if (graph.Match<Quantize>(node) || graph.Match<ShiftCodes>(node)) return step > 0;
+    const std::optional<Movement> movement = graph.op(node).Move(graph.operands(node));
+    const bool passes = graph.op(node).name() == "max_pool" || (movement && !Fills(*movement));
+    if (!passes || graph.output_count(node) != 1 || graph.Match<Pad>(node)) break;
+    value = graph.input(node, 0);
+  }
+  return false;
+}
+
 absl::StatusOr<Outcome> AbsorbShift(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   const auto* shift = graph.Match<ShiftCodes>(node);
   if (shift == nullptr) return IntoDequantize(graph, node);
   const ValueId input = graph.input(node, 0);
+  // A lone Dequantize takes the shift, so that a quantizer keeps the type that was chosen for it.
+  const std::optional<NodeId> user = graph.sole_user(graph.output(node));
+  if (user && graph.Match<Dequantize>(*user) != nullptr &&
+      !std::holds_alternative<NoMatch>(IntoDequantize(graph, *user).value_or(NoMatch{}))) {
+    return NoMatch{};
+  }
   if (graph.Match<Quantize>(input) != nullptr) return IntoQuantize(graph, node, *shift);
+  if (const NodeId above = graph.producer(input);
+      !shift->negate && context.target.port(graph.op(above).name(), 0).Accepts(shift->type) &&
+      LeadsFromQuantizer(graph, input)) {
+    Patch patch(graph);
+    const ValueId shifted = patch.Add(*shift, {graph.input(above, 0)});
+    patch.Replace(graph.output(node), AddWithData(patch, above, graph.op(above), shifted)[0]);
+    return patch;
+  }
   const auto* earlier = graph.Match<ShiftCodes>(input);
   if (earlier == nullptr) return NoMatch{};
 

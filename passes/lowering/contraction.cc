@@ -2,6 +2,7 @@
 // where neither scale varies among the terms of one sum. Any sign and any real zero point will do.
 #include <array>
 
+#include "lowbit/ir/formats/pairs.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/passes/analysis/codes.h"
 #include "lowbit/passes/analysis/intervals.h"
@@ -66,6 +67,10 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
 bool SaturatesPairs(const RuleContext& context, const Layer& layer, const OperandPair& operands) {
   if (!context.target.saturates_pairs || operands[0].type != ElementType::kU8 ||
       operands[1].type != ElementType::kI8) {
+    return false;
+  }
+  if (!context.target.depthwise_saturates && layer.convolution() != nullptr &&
+      IsDepthwise(*layer.convolution(), layer.shape(1))) {
     return false;
   }
   // Here the stored codes count, not their differences.

@@ -6,6 +6,7 @@
 namespace lowbit {
 
 void AddCanonicalRewrites(Rewrites& rewrites);
+void AddBlockRewrites(Rewrites& rewrites);
 void AddCodeShiftRewrites(Rewrites& rewrites);
 void AddMovementRewrites(const OpRegistry& ops, Rewrites& rewrites);
 void AddConcatRewrites(Rewrites& rewrites);

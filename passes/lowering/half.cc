@@ -45,11 +45,14 @@ class Widener {
   }
 
  private:
-  // The limits of a FakeQuantize stay, since their type says how exact they are.
+  // The limits of a FakeQuantize stay, since their type says how exact they are. So do the many
+  // scales of blocks.
   bool IsWidened(NodeId node, int port) const {
     const ValueId input = graph_.inputs(node)[port];
+    const auto* dequantize = graph_.Match<Dequantize>(node);
     return input != kNoValue && graph_.element(input) == kHalf &&
-           (port == 0 || graph_.Match<FakeQuantize>(node) == nullptr);
+           (port == 0 ||
+            !(graph_.Match<FakeQuantize>(node) || (dequantize && dequantize->blocks.size != 0)));
   }
 
   // A quantizer that divides in f16 is read as a Divide, this Convert and a Quantize. It stays
@@ -68,6 +71,15 @@ class Widener {
     });
   }
 
+  // Whether a Convert only hands an f32 input to ops that compute in f16.
+  bool BringsInputToHalf(NodeId node) const {
+    const ValueId input = graph_.input(node, 0);
+    return graph_.Match<Parameter>(input) != nullptr && graph_.element(input) == kWide &&
+           absl::c_none_of(graph_.uses(graph_.output(node)), [&](const Use& use) {
+             return graph_.Match<Convert>(use.node) || graph_.Match<Result>(use.node);
+           });
+  }
+
   bool ComputesInHalf(NodeId node) const {
     const Op& op = graph_.op(node);
     if (!op.pure() || graph_.inputs(node).empty() || !op.bodies().empty()) return false;
@@ -77,7 +89,8 @@ class Widener {
     if (op.As<Convert>() != nullptr) {
       // A rounding that the model asks for stays.
       if (!gives_half) return narrowed_.contains(input);
-      return IsLossless(graph_.element(input), kHalf) || EndsQuantizersDivision(node);
+      return IsLossless(graph_.element(input), kHalf) || EndsQuantizersDivision(node) ||
+             BringsInputToHalf(node);
     }
     // Widening a table before picking from it would only cost memory.
     if (op.moves_data() && graph_.constant(input) != nullptr) return false;

@@ -58,6 +58,9 @@ class Layer {
 // Convolution::Geometry, with a deconvolution's output padding taken off its end pads.
 std::optional<WindowAxes> NetGeometry(const Convolution& op, const Shape& x, const Shape& weights);
 
+// The rule that writes an integer deconvolution as a convolution.
+absl::StatusOr<Outcome> DeconvolutionToConvolution(const RuleContext& context, NodeId node);
+
 // Declines a layer that the user wants in float.
 std::optional<Declined> CheckNotKept(const RuleContext& context, NodeId layer);
 

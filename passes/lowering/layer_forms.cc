@@ -48,6 +48,74 @@ ValueId AddFlipped(Patch& patch, ValueId weights, const Ints& extents, int64_t g
   return patch.Add(Reshape{flipped}, {weights});
 }
 
+// The transposes then fold into constant weights.
+absl::StatusOr<Outcome> SeparateTransposes(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  // A runtime keeps weights packed only if they go straight into a MatMul.
+  const auto* packed = graph.Match<Dequantize>(graph.input(node, 1));
+  if (packed != nullptr &&
+      graph.constant(graph.input(graph.producer(graph.input(node, 1)), 0)) == nullptr)
+    packed = nullptr;
+  if (graph.Match<Gemm>(node) != nullptr) {
+    return packed != nullptr && packed->blocks.size != 0 ? DecomposeNode(context, node) : NoMatch{};
+  }
+  const MatMul& op = *graph.Match<MatMul>(node);
+  if ((!IsInteger(graph.element(graph.input(node, 0))) && packed == nullptr) ||
+      !(op.transpose_a || op.transpose_b)) {
+    return NoMatch{};
+  }
+  Patch patch(graph);
+  Values inputs(graph.inputs(node).begin(), graph.inputs(node).end());
+  for (size_t port = 0; port < inputs.size(); ++port) {
+    const Shape& operand = graph.shape(graph.inputs(node)[port % 2]);
+    if (!operand.ranked()) return NoMatch{};
+    const int rank = operand.rank();
+    if (!(port % 2 == 0 ? op.transpose_a : op.transpose_b) || rank < 2 ||
+        inputs[port] == kNoValue || (port >= 2 && graph.shape(inputs[port]).elements() == 1)) {
+      continue;
+    }
+    if (graph.shape(inputs[port]).rank() != rank) return NoMatch{};
+    Ints order = AxesFrom(0, rank);
+    std::swap(order[rank - 1], order[rank - 2]);
+    inputs[port] = patch.Add(Transpose{order}, {inputs[port]});
+  }
+  patch.Replace(graph.output(node), patch.AddInPlaceOf(node, MatMul{.type = op.type}, inputs));
+  return patch;
+}
+
+// D(q) == D(q convolved with ones, a group for each channel). For hardware whose only way to
+// rescale is the output stage of a convolution.
+absl::StatusOr<Outcome> MultiplyToDepthwise(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const ValueId real = graph.output(node);
+  const std::optional<Dequantized> input = MatchDequantize(graph, real);
+  if (!input || input->grid.scale.Is(1) || graph.constant(input->codes) != nullptr ||
+      FeedsContraction(graph, real)) {
+    return NoMatch{};
+  }
+  const Shape& shape = graph.shape(input->codes);
+  const Target& target = context.target;
+  const std::vector<CodeType>& weight_types = target.port("convolution", 1).types;
+  if (shape.rank() < 3 || shape.rank() > 5 || weight_types.empty() ||
+      !target.port("convolution", 0).Accepts(graph.element(input->codes))) {
+    return NoMatch{};
+  }
+  if (!shape[1].known()) return DeclineDynamicShape("the number of channels");
+  if (shape.elements() == 0 || shape[1].value() == 0) return NoMatch{};
+
+  Ints extents(shape.rank(), 1);
+  extents[0] = shape[1].value();
+  Patch patch(graph);
+  const ValueId ones = patch.Constant(
+      Tensor::FromIntegers(weight_types.front().storage(), extents, Ints(extents[0], 1)));
+  const ValueId wide = patch.Add(Convolution{.groups = extents[0], .type = target.accumulator},
+                                 {input->codes, ones});
+  patch.NameProducer(wide, absl::StrCat(graph.Label(node), "/depthwise"));
+  return ReplaceByDequantize(std::move(patch), real, wide, input->grid);
+}
+
+}  // namespace
+
 // A deconvolution is a convolution, with the kernel reversed, of its input spread out by the
 // strides. What is inserted must be a real 0, which is the zero point.
 absl::StatusOr<Outcome> DeconvolutionToConvolution(const RuleContext& context, NodeId node) {
@@ -113,65 +181,6 @@ absl::StatusOr<Outcome> DeconvolutionToConvolution(const RuleContext& context, N
   return patch;
 }
 
-// The transposes then fold into constant weights.
-absl::StatusOr<Outcome> SeparateTransposes(const RuleContext& context, NodeId node) {
-  const Graph& graph = context.graph;
-  const MatMul& op = *graph.Match<MatMul>(node);
-  if (!IsInteger(graph.element(graph.input(node, 0))) || !(op.transpose_a || op.transpose_b)) {
-    return NoMatch{};
-  }
-  Patch patch(graph);
-  Values inputs(graph.inputs(node).begin(), graph.inputs(node).end());
-  for (size_t port = 0; port < inputs.size(); ++port) {
-    const Shape& operand = graph.shape(graph.inputs(node)[port % 2]);
-    if (!operand.ranked()) return NoMatch{};
-    const int rank = operand.rank();
-    if (!(port % 2 == 0 ? op.transpose_a : op.transpose_b) || rank < 2 ||
-        inputs[port] == kNoValue || (port >= 2 && graph.shape(inputs[port]).elements() == 1)) {
-      continue;
-    }
-    if (graph.shape(inputs[port]).rank() != rank) return NoMatch{};
-    Ints order = AxesFrom(0, rank);
-    std::swap(order[rank - 1], order[rank - 2]);
-    inputs[port] = patch.Add(Transpose{order}, {inputs[port]});
-  }
-  patch.Replace(graph.output(node), patch.AddInPlaceOf(node, MatMul{.type = op.type}, inputs));
-  return patch;
-}
-
-// D(q) == D(q convolved with ones, a group for each channel). For hardware whose only way to
-// rescale is the output stage of a convolution.
-absl::StatusOr<Outcome> MultiplyToDepthwise(const RuleContext& context, NodeId node) {
-  const Graph& graph = context.graph;
-  const ValueId real = graph.output(node);
-  const std::optional<Dequantized> input = MatchDequantize(graph, real);
-  if (!input || input->grid.scale.Is(1) || graph.constant(input->codes) != nullptr ||
-      FeedsContraction(graph, real)) {
-    return NoMatch{};
-  }
-  const Shape& shape = graph.shape(input->codes);
-  const Target& target = context.target;
-  const std::vector<CodeType>& weight_types = target.port("convolution", 1).types;
-  if (shape.rank() < 3 || shape.rank() > 5 || weight_types.empty() ||
-      !target.port("convolution", 0).Accepts(graph.element(input->codes))) {
-    return NoMatch{};
-  }
-  if (!shape[1].known()) return DeclineDynamicShape("the number of channels");
-  if (shape.elements() == 0 || shape[1].value() == 0) return NoMatch{};
-
-  Ints extents(shape.rank(), 1);
-  extents[0] = shape[1].value();
-  Patch patch(graph);
-  const ValueId ones = patch.Constant(
-      Tensor::FromIntegers(weight_types.front().storage(), extents, Ints(extents[0], 1)));
-  const ValueId wide = patch.Add(Convolution{.groups = extents[0], .type = target.accumulator},
-                                 {input->codes, ones});
-  patch.NameProducer(wide, absl::StrCat(graph.Label(node), "/depthwise"));
-  return ReplaceByDequantize(std::move(patch), real, wide, input->grid);
-}
-
-}  // namespace
-
 void AddLayerFormRewrites(Rewrites& rewrites) {
   const auto add = [&](const char* name, const char* meaning, std::vector<const OpClass*> anchors,
                        Rule rule) {
@@ -181,8 +190,9 @@ void AddLayerFormRewrites(Rewrites& rewrites) {
   add("deconvolution-to-convolution",
       "Writes an integer deconvolution as a convolution of its input spread with the zero point.",
       At<Convolution>(), DeconvolutionToConvolution);
-  add("separate-transposes", "Takes the transposes out of an integer MatMul, so that they fold.",
-      At<MatMul>(), SeparateTransposes);
+  add("separate-transposes",
+      "Takes the transposes out of a MatMul of codes or packed weights, so that they fold.",
+      At<MatMul, Gemm>(), SeparateTransposes);
   add("multiply-to-depthwise",
       "Puts an identity depthwise convolution before a dequantization that no layer reads.",
       At<Dequantize>(), MultiplyToDepthwise);

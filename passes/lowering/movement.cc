@@ -16,6 +16,7 @@ namespace lowbit {
 namespace {
 
 constexpr int kPadFillPort = 2;
+constexpr int64_t kFewScales = 256;
 
 // Whether `op` is sure to do nothing but copy, even where too little is known for its Movement.
 bool OnlyCopies(const Op& op) {
@@ -58,6 +59,15 @@ class Mover {
  private:
   const Shape& shape() const { return graph_.shape(input_.codes); }
 
+  // Whether weights would get more scales than they had, and more than any layer can use.
+  bool GrowsWeights(int64_t scales, const Shape& moved) const {
+    return graph_.constant(input_.codes) != nullptr &&
+           scales > BroadcastSize(input_.grid.scale, input_.grid.zero) &&
+           absl::c_none_of(moved.dims(),
+                           [&](const Dim& dim) { return !dim.known() || dim.value() >= scales; }) &&
+           scales > kFewScales;
+  }
+
   Outcome Copy(absl::Span<const Grid> grids) {
     Patch patch(graph_);
     const Values moved = AddOnCodes(patch, input_.codes, kNoValue);
@@ -65,6 +75,12 @@ class Mover {
       if (!grids[result].scale.FitsIn(patch.shape(moved[result])) ||
           !grids[result].zero.FitsIn(patch.shape(moved[result]))) {
         return DeclineDynamicShape("the extent of the quantized axis");
+      }
+      if (const int64_t size = BroadcastSize(grids[result].scale, grids[result].zero);
+          GrowsWeights(size, patch.shape(moved[result]))) {
+        return Declined{.code = "would-grow-model",
+                        .reason = absl::StrCat("the weights would need ", size, " scales"),
+                        .hint = "quantize them per output channel, or in blocks"};
       }
       patch.Replace(graph_.output(node_, result),
                     AddDequantize(patch, moved[result], grids[result], real_));

@@ -1,9 +1,11 @@
 // An integer layer, its dequantization and the next quantizer as one op, and back.
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/analysis/intervals.h"
 #include "lowbit/passes/analysis/layers.h"
 #include "lowbit/passes/lowering/demands.h"
 #include "lowbit/passes/lowering/families.h"
@@ -117,8 +119,8 @@ std::optional<FusableLayer> MatchFusable(const Graph& graph, ValueId real) {
   layer.operands = OperandsOfLayer(graph, layer.node);
   const std::optional<Grid> grid = GridOf(graph, graph.producer(real));
   const LayerOperands& in = layer.operands;
-  if (!grid || !grid->zero.Is(0) || grid->scale.Hull().low <= 0 || in.bias != kNoValue ||
-      !IsByte(graph.element(in.a)) || !IsByte(graph.element(in.b)) ||
+  if (!grid || !grid->zero.Is(0) || grid->scale.Any([](double s) { return s == 0; }) ||
+      in.bias != kNoValue || !IsByte(graph.element(in.a)) || !IsByte(graph.element(in.b)) ||
       graph.shape(in.a).rank() < 2 || graph.shape(in.b).rank() < 2) {
     return std::nullopt;
   }
@@ -152,14 +154,20 @@ ValueId AddList(Patch& patch, ElementType type, const Param& param, int64_t coun
 
 absl::StatusOr<Outcome> FuseRequantize(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
-  const Quantize& quantize = *graph.Match<Quantize>(node);
+  Quantize quantize = *graph.Match<Quantize>(node);
   if (!IsByte(quantize.type) || quantize.rounding != Quantize::Rounding::kHalfEven)
     return NoMatch{};
   const std::optional<FusableLayer> layer = MatchFusable(graph, graph.input(node, 0));
   const std::optional<Grid> grid = layer ? GridOf(graph, node) : std::nullopt;
   if (!layer || !grid || !grid->is_scalar() || grid->scale.scalar() <= 0) return NoMatch{};
   const LayerOperands& in = layer->operands;
-  const double zero = grid->zero.scalar();
+  // The op gives the type that it takes, so signed codes are made unsigned and shifted back.
+  const bool shifts = quantize.type == ElementType::kI8 && graph.element(in.a) == ElementType::kU8;
+  const double zero = grid->zero.scalar() + (shifts ? 128 : 0);
+  if (const Interval signed_codes = quantize.codes(); shifts) {
+    quantize.type = ElementType::kU8;
+    SetCodes(quantize, {signed_codes.low + 128, signed_codes.high + 128});
+  }
   // An even zero point breaks ties the same way before and after rounding.
   if (quantize.type != graph.element(in.a) || RoundTo(quantize.type, zero) != zero ||
       (quantize.zero_first && std::fmod(zero, 2) != 0) ||
@@ -201,7 +209,38 @@ absl::StatusOr<Outcome> FuseRequantize(const RuleContext& context, NodeId node) 
     codes = patch.Add(Clamp{}, {codes, patch.Scalar(quantize.type, range.low),
                                 patch.Scalar(quantize.type, range.high)});
   }
+  if (shifts) codes = patch.Add(ShiftCodes{.type = ElementType::kI8, .offset = -128}, {codes});
   patch.Replace(graph.output(node), codes);
+  return patch;
+}
+
+// A FakeQuantize counts levels from its low limit, and a Quantize from 0. Ties break alike if the
+// two are an even number of steps apart.
+Outcome AsQuantize(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const FakeQuantize& op = *graph.Match<FakeQuantize>(node);
+  const std::optional<Limits> in = InputLimits(graph, node);
+  const std::optional<Limits> out = OutputLimits(graph, node);
+  const ValueId x = graph.input(node, 0);
+  if (!IsByte(op.type) || !in || !out || graph.element(x) != kF32 || graph.constant(x) != nullptr ||
+      !absl::c_all_of(std::array{&in->low, &in->high, &out->low, &out->high},
+                      std::mem_fn(&Param::is_scalar))) {
+    return NoMatch{};
+  }
+  const auto steps = static_cast<double>(op.levels - 1);
+  const double scale = (in->high.scalar() - in->low.scalar()) / steps;
+  const Interval codes = {out->low.scalar(), out->high.scalar()};
+  if (scale <= 0 || codes.high - codes.low != steps || CheckRepresentable({.scale = scale}, kF32))
+    return NoMatch{};
+  const double below = SnapToCodes(-in->low.scalar() / scale).scalar();
+  if (std::fmod(below, 2) != 0 || !RangeOf(op.type).Contains(Hull(codes, codes.low + below)))
+    return NoMatch{};
+  Quantize quantize = {.type = op.type};
+  SetCodes(quantize, codes);
+  Patch patch(graph);
+  patch.Replace(graph.output(node), patch.AddInPlaceOf(node, quantize,
+                                                       {x, patch.Scalar(kF32, scale),
+                                                        patch.Scalar(op.type, codes.low + below)}));
   return patch;
 }
 
@@ -212,6 +251,9 @@ void AddRequantizeRewrites(Rewrites& rewrites) {
       {"expand-requantize", Exactness::kReal, Stage::kRecognize,
        "Splits QLinearConv and QLinearMatMul into a layer, a Dequantize and a Quantize.",
        At<RequantizedConvolution, RequantizedMatMul>(), DecomposeNode});
+  rewrites.push_back({"fake-quantize-to-quantize", Exactness::kReal, Stage::kRecognize,
+                      "Writes a FakeQuantize that gives codes as a Quantize, if ties break alike.",
+                      At<FakeQuantize>(), AsQuantize, nullptr, /*optional=*/true});
   rewrites.push_back({"absorb-clamp", Exactness::kExact, Stage::kLower,
                       "Takes a Relu or Clamp into the limits of the Quantize after it.",
                       At<Quantize>(), AbsorbClamp, nullptr, /*optional=*/true});

@@ -10,29 +10,6 @@
 namespace lowbit {
 namespace {
 
-// x * scale + shift
-struct Affine {
-  ValueId x;
-  Param scale = 1;
-  Param shift = 0;
-};
-
-std::optional<Affine> MatchScaleShift(const Graph& graph, ValueId value) {
-  if (graph.Match<Binary>(value) != nullptr) {
-    const std::optional<Dequantized> step = MatchAffine(graph, value);
-    if (!step) return std::nullopt;
-    return Affine{step->codes, step->grid.scale, 0 - step->grid.zero * step->grid.scale};
-  }
-  if (graph.Match<ScaleShift>(value) == nullptr) return std::nullopt;
-  const NodeId node = graph.producer(value);
-  const ValueId x = graph.input(node, 0);
-  const std::optional<Param> scale = RealConstant(graph, graph.input(node, 1));
-  const std::optional<Param> shift =
-      graph.input(node, 2) == kNoValue ? Param(0) : RealConstant(graph, graph.input(node, 2));
-  if (!scale || !shift || graph.shape(x) != graph.shape(value)) return std::nullopt;
-  return Affine{x, *scale, *shift};
-}
-
 Outcome ReplaceByScaleShift(const Graph& graph, NodeId node, const Affine& affine) {
   const ValueId old = graph.output(node);
   const ElementType working = WorkingType(graph.element(old));
@@ -47,26 +24,13 @@ Outcome ReplaceByScaleShift(const Graph& graph, NodeId node, const Affine& affin
   return patch;
 }
 
-// (x - mean) / sqrt(variance + epsilon) * gamma + beta == x * a + (beta - mean * a)
 Outcome BatchNormToScaleShift(const RuleContext& context, NodeId node) {
-  const Graph& graph = context.graph;
-  const ValueId x = graph.input(node, 0);
-  std::vector<Param> channel;
-  for (const ValueId value : graph.inputs(node).subspan(1)) {
-    const std::optional<Param> list = RealConstant(graph, value);
-    if (!list || graph.shape(x).rank() < 2) {
-      return Declined{
-          .code = "statistics-not-constant",
-          .reason = "the normalization's parameters, or its input's rank, are not fixed",
-          .hint = "export the model for inference"};
-    }
-    Ints extents(graph.shape(x).rank(), 1);
-    extents[1] = list->size();
-    channel.emplace_back(extents, Param::Reals(list->values().begin(), list->values().end()));
+  if (const std::optional<Affine> affine = MatchBatchNorm(context.graph, node)) {
+    return ReplaceByScaleShift(context.graph, node, *affine);
   }
-  const double epsilon = graph.Match<BatchNorm>(node)->epsilon;
-  const Param scale = channel[0] / channel[3].Map([&](double v) { return std::sqrt(v + epsilon); });
-  return ReplaceByScaleShift(graph, node, {x, scale, channel[1] - channel[2] * scale});
+  return Declined{.code = "statistics-not-constant",
+                  .reason = "the normalization's parameters, or its input's rank, are not fixed",
+                  .hint = "export the model for inference"};
 }
 
 // `value` before any conversions between wide floats, which are the identity over the reals.
@@ -112,6 +76,38 @@ Outcome MergeScaleShift(const RuleContext& context, NodeId node) {
 }
 
 }  // namespace
+
+std::optional<Affine> MatchScaleShift(const Graph& graph, ValueId value) {
+  if (graph.Match<Binary>(value) != nullptr) {
+    const std::optional<Dequantized> step = MatchAffine(graph, value);
+    if (!step) return std::nullopt;
+    return Affine{step->codes, step->grid.scale, 0 - step->grid.zero * step->grid.scale};
+  }
+  if (graph.Match<ScaleShift>(value) == nullptr) return std::nullopt;
+  const NodeId node = graph.producer(value);
+  const ValueId x = graph.input(node, 0);
+  const std::optional<Param> scale = RealConstant(graph, graph.input(node, 1));
+  const std::optional<Param> shift =
+      graph.input(node, 2) == kNoValue ? Param(0) : RealConstant(graph, graph.input(node, 2));
+  if (!scale || !shift || graph.shape(x) != graph.shape(value)) return std::nullopt;
+  return Affine{x, *scale, *shift};
+}
+
+// (x - mean) / sqrt(variance + epsilon) * gamma + beta == x * a + (beta - mean * a)
+std::optional<Affine> MatchBatchNorm(const Graph& graph, NodeId node) {
+  const ValueId x = graph.input(node, 0);
+  std::vector<Param> channel;
+  for (const ValueId value : graph.inputs(node).subspan(1)) {
+    const std::optional<Param> list = RealConstant(graph, value);
+    if (!list || graph.shape(x).rank() < 2) return std::nullopt;
+    Ints extents(graph.shape(x).rank(), 1);
+    extents[1] = list->size();
+    channel.emplace_back(extents, Param::Reals(list->values().begin(), list->values().end()));
+  }
+  const double epsilon = graph.Match<BatchNorm>(node)->epsilon;
+  const Param scale = channel[0] / channel[3].Map([&](double v) { return std::sqrt(v + epsilon); });
+  return Affine{x, scale, channel[1] - channel[2] * scale};
+}
 
 void AddScalingRewrites(Rewrites& rewrites) {
   rewrites.push_back({.name = "batch-norm-to-scale-shift",

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/openvino/openvino.h"
@@ -176,7 +177,9 @@ class LoweringPropertyTest : public testing::Test {
     LOWBIT_ASSIGN_OR_RETURN(const Graph read, ParseGraph(text));
     if (PrintGraph(read) != text) return Invalid("text: it reads as\n", PrintGraph(read));
     // Only a target as it ships must settle: compose-quantizer, for one, undoes another rewrite.
-    if (!plan.run.empty() || !plan.options.allow.empty() || !plan.options.skip.empty()) {
+    // So does lower-only-fused.
+    if (!plan.run.empty() || !plan.options.allow.empty() || !plan.options.skip.empty() ||
+        absl::c_linear_search(plan.options.target.allow, "lower-only-fused")) {
       return absl::OkStatus();
     }
     LOWBIT_ASSIGN_OR_RETURN(const PassLog log, Rewritten(lowered, plan));

@@ -50,7 +50,8 @@ absl::Status AddRewriteHints(const Graph& original, const PassOptions& options,
                              const Pipeline& pipeline, Report& report) {
   std::vector<LayerReport*> open;
   for (LayerReport& layer : report.layers) {
-    if (!layer.integer && layer.why.code != "kept-float") open.push_back(&layer);
+    const bool chosen = layer.why.code == "kept-float" || layer.why.code == "float-is-quicker";
+    if (!layer.integer && !chosen) open.push_back(&layer);
   }
   // Those that keep the function are offered first.
   std::vector<const Rewrite*> rewrites;

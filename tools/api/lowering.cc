@@ -1,6 +1,7 @@
 #include "lowbit/tools/api/lowering.h"
 
 #include "absl/strings/match.h"
+#include "lowbit/tools/api/advice.h"
 #include "lowbit/tools/api/hints.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/tensor_files.h"
@@ -90,9 +91,15 @@ absl::Status LowerAndSave(Lowering& lowering, const PassOptions& passes,
   LOWBIT_RETURN_IF_ERROR(lowering.input.empty() ? status : Within(lowering.input, status));
 
   SaveOptions save = options.save;
+  save.assumes_vnni |= passes.target.assumes_vnni;
+  save.runtime_operators |= passes.target.runtime_operators;
   if (!save.progress) save.progress = pipeline.evaluator().progress();
   if (!lowering.output.empty() && lowering.rejection.empty()) {
     LOWBIT_ASSIGN_OR_RETURN(lowering.saved, Save(lowering.model, lowering.output, save));
+    LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(lowering.output));
+    for (std::string& line : Advise(lowering.model.graph, lowering.report, passes.target, format)) {
+      lowering.saved->notes.push_back(std::move(line));
+    }
   }
   if (options.report.empty()) return absl::OkStatus();
   return SaveReport(lowering, options.report, save.progress);

@@ -182,6 +182,7 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
     program.wires.reserve(2 * static_cast<size_t>(model.graph.node_count()));
     program.nodes.reserve(model.graph.node_count());
     LOWBIT_RETURN_IF_ERROR(SpellGraph(model.graph, {}, program).status());
+    if (options.runtime_operators) UseRuntimeOperators(program);
     MarkLive(program);
     if (const ProgramNode* node = FindTooNew(program)) {
       opset = node->since;
@@ -191,6 +192,11 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
       continue;
     }
     NoteOpenVinoOps(program, encoded.notes);
+    if (const int count = AddFusionBarriers(program, options.assumes_vnni)) {
+      encoded.notes.push_back(absl::StrCat(
+          "a Max of one operand keeps ONNX Runtime from a fusion that may be wrong, in ", count,
+          count == 1 ? " place" : " places"));
+    }
     if (opset > kNewestOpset) {
       encoded.notes.push_back(absl::StrCat("lowbit knows ONNX operator sets up to ", kNewestOpset,
                                            ", so it left all nodes of set ", opset,

@@ -1,5 +1,4 @@
 // Gives each value and node of a program a name of its own, and each constant one initializer.
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "lowbit/ir/formats/onnx/program.h"
 #include "lowbit/ir/formats/twins.h"
@@ -7,66 +6,26 @@
 namespace lowbit::onnx {
 namespace {
 
-// Unnamed constants up to this size are compared by their bytes, and all others by their origin.
-constexpr int64_t kMaxComparedBytes = 1024;
-
 // A large table is mostly outside the cache, so keys are announced this many places early.
 constexpr size_t kLookAhead = 16;
-
-struct ConstantKey {
-  // Without an origin, it goes by its bytes.
-  ConstantKey(const Tensor* tensor, const void* origin)
-      : tensor(tensor), origin(origin), hash(absl::HashOf(origin, contents(), tensor->size())) {}
-
-  const Tensor* tensor;
-  const void* origin;
-  size_t hash;
-
-  absl::string_view contents() const {
-    const auto* bytes = reinterpret_cast<const char*>(tensor->data());
-    return {bytes, origin == nullptr ? static_cast<size_t>(tensor->byte_size()) : 0};
-  }
-
-  bool operator==(const ConstantKey& other) const {
-    return hash == other.hash && origin == other.origin && contents() == other.contents() &&
-           tensor->element() == other.tensor->element() &&
-           tensor->extents() == other.tensor->extents();
-  }
-  template <typename Hash>
-  friend Hash AbslHashValue(Hash state, const ConstantKey& key) {
-    return Hash::combine(std::move(state), key.hash);
-  }
-};
 
 // Points the users of equal constants at the first, and returns those that remain.
 std::vector<ValueId> MergeConstants(Program& program) {
   std::vector<ValueId> constants;
   std::vector<ValueId> merged(program.wires.size(), kNoValue);
-  std::vector<std::pair<ValueId, ConstantKey>> keys;
   Twins twins;
+  std::vector<ValueId> first;  // By the number of the twins.
   for (int i = 0; i < std::ssize(program.wires); ++i) {
-    const Wire& wire = program.wires[i];
-    const Tensor* tensor = wire.operand.constant;
-    if (!wire.is_live || tensor == nullptr) continue;
-    const bool by_contents =
-        wire.name.empty() && !tensor->source() && tensor->byte_size() <= kMaxComparedBytes;
-    // A constant with a name keeps it.
-    const void* origin =
-        tensor->source() && !wire.name.empty() ? tensor->source().get() : twins.OriginOf(*tensor);
-    keys.emplace_back(ValueId{i}, ConstantKey(tensor, by_contents ? nullptr : origin));
-  }
-  absl::flat_hash_map<ConstantKey, ValueId> first;
-  first.reserve(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (i + kLookAhead < keys.size()) first.prefetch(keys[i + kLookAhead].second);
-    const auto& [id, key] = keys[i];
-    const auto [entry, is_new] = first.try_emplace(key, id);
-    if (is_new || program.wire(id).is_port) {
-      constants.push_back(id);
+    Wire& wire = program.wires[i];
+    if (!wire.is_live || wire.operand.constant == nullptr) continue;
+    const int number = twins.NumberOf(*wire.operand.constant);
+    if (number == std::ssize(first)) first.push_back(ValueId{i});
+    if (first[number] == ValueId{i} || wire.is_port) {
+      constants.push_back(ValueId{i});
       continue;
     }
-    merged[Index(id)] = entry->second;
-    program.wire(id).is_live = false;
+    merged[i] = first[number];
+    wire.is_live = false;
   }
   for (ProgramNode& node : program.nodes) {
     for (ValueId& input : node.inputs) {

@@ -22,6 +22,8 @@ using enum ElementType;
 constexpr int kMaxDepth = 32;
 // A constant of at most this many elements is converted here and not by a Cast.
 constexpr int64_t kMaxConvertedSize = 1 << 14;
+// The same for codes as floats, which take far more room.
+constexpr int64_t kMaxUnpackedSize = 256;
 
 const WriteFunctions& Writers() {
   static const WriteFunctions writers = [] {
@@ -204,7 +206,9 @@ absl::StatusOr<Values> NodeWriter::AddNode(Op op, ValueSpan inputs) {
   const Operands in = operands(inputs);
   LOWBIT_ASSIGN_OR_RETURN(ResultTypes types, op.InferTypes(in));
   if (const Tensor* tensor = in.constant(0)) {
-    if (op.As<Convert>() != nullptr && tensor->size() <= kMaxConvertedSize &&
+    const bool unpacks = IsFloat(types[0].element) && BitWidth(tensor->element()) <= 8;
+    if (op.As<Convert>() != nullptr &&
+        tensor->size() <= (unpacks ? kMaxUnpackedSize : kMaxConvertedSize) &&
         (tensor->size() == 1 || !MustLookUp(tensor->element()))) {
       if (Tensor exact = ConvertedExactly(*tensor, types[0].element))
         return Values{AddConstant(exact)};

@@ -85,6 +85,12 @@ struct Program {
 // A node that this operator set cannot hold is spelt for a later one, and says so in `since`.
 absl::StatusOr<int> SpellGraph(const Graph& graph, ValueSpan captured, Program& program);
 
+// Replaces runs of standard nodes by quicker ones of ONNX Runtime's own.
+void UseRuntimeOperators(Program& program);
+
+// Keeps ONNX Runtime from fusions that are not known to be right. Returns how many nodes that took.
+int AddFusionBarriers(Program& program, bool assumes_vnni);
+
 // Merges equal constants, makes the names of what is live unique, and returns the constants.
 std::vector<ValueId> AssignNames(Program& program);
 

@@ -132,7 +132,7 @@ Values WriteQuantize(NodeWriter& w) {
   if (op.codes() != RangeOf(op.type) && IsInteger(op.type)) return WriteNarrowQuantize(w, op);
 
   if (grid->zero == kNoValue && op.type != kU8) {
-    if (w.opset() >= kBlocksSince) {
+    if (w.opset() >= kBlocksSince && (op.type != kI8 || grid->block_size > 0)) {
       w.attributes().Put({"output_dtype", DataTypeOf(op.type)});
     } else {
       grid->zero = Spread(w, w.Scalar(op.type, 0), grid->scale);
@@ -163,6 +163,10 @@ Values WriteDequantize(NodeWriter& w) {
   const bool is_plain = grid->block_size == 0 && SinceOf(codes) <= w.opset();
   if (is_plain && grid->Since(codes) > w.opset()) return w.Decomposed();
 
+  // Without a zero point, ONNX Runtime takes the codes for unsigned when it moves the node.
+  if (grid->zero == kNoValue && codes == kI8 && grid->block_size == 0) {
+    grid->zero = Spread(w, w.Scalar(codes, 0), grid->scale);
+  }
   if (op.type == kF16 && w.element(grid->scale) == kF16 && w.opset() >= kHalfSince) {
     return grid->Emit(w, "DequantizeLinear", carrier, codes);
   }

@@ -1,4 +1,4 @@
-// Elementwise ops, quantizers, reductions, normalizations and state.
+// Elementwise ops, reductions, normalizations and state.
 #include <cmath>
 
 #include "absl/algorithm/container.h"
@@ -147,92 +147,6 @@ Values ExportActivation(const Activation& op, const Site& site) {
   }
 }
 
-// OpenVINO wants one type for the five operands and the result.
-Values ExportFakeQuantize(const FakeQuantize& op, const Site& site) {
-  const ElementType result = site.types[0].element;
-  ElementType type = site.element(0);
-  const auto has_type = [&](ValueId value) { return site.b.element(value) == type; };
-  if (type != ElementType::kF64 &&
-      !(IsFloat(type) && IsLossless(result, type) && absl::c_all_of(site.inputs, has_type))) {
-    type = ElementType::kF32;
-  }
-  Values operands = {site.b.ConvertTo(site.input(0), type)};
-  for (const ValueId limit : site.inputs.subspan(1)) {
-    const Tensor* constant = site.b.constant(limit);
-    operands.push_back(
-        constant == nullptr || has_type(limit)
-            ? site.b.ConvertTo(limit, type)
-            : site.b.Constant(Tensor::FromReals(type, constant->extents(), constant->ToReals())));
-  }
-  const Values levels = site.b.Layer("FakeQuantize", 1, operands,
-                                     {{"levels", op.levels}, {"auto_broadcast", "numpy"}},
-                                     {{type, site.types[0].shape}});
-  return {result == ElementType::kUnknown ? levels[0] : site.b.ConvertTo(levels[0], result)};
-}
-
-// The input limits of a FakeQuantize that gives the codes of `op`, if there is one. It breaks ties
-// towards an even level, so the code that `op` counts from must lie at an even level.
-std::optional<std::pair<Tensor, Tensor>> LimitsOf(const Quantize& op, const Tensor& scale,
-                                                  const Tensor& zero) {
-  if (scale.size() != 1 && zero.size() != 1 && scale.extents() != zero.extents()) {
-    return std::nullopt;
-  }
-  const Tensor& larger = zero.size() > scale.size() ? zero : scale;
-  const Interval codes = op.codes();
-  std::vector<double> lows;
-  std::vector<double> highs;
-  for (int64_t i = 0; i < larger.size(); ++i) {
-    const double step = scale.Real(scale.size() == 1 ? 0 : i);
-    const double origin = zero.Real(zero.size() == 1 ? 0 : i);
-    lows.push_back((codes.low - origin) * step);
-    highs.push_back((codes.high - origin) * step);
-    const bool sane = step > 0 && std::isnormal(static_cast<float>(step)) &&
-                      std::isfinite(static_cast<float>(highs.back() - lows.back()));
-    if (!sane || std::fmod((op.zero_first ? 0 : origin) - codes.low, 2) != 0) return std::nullopt;
-  }
-  return std::pair(Tensor::FromReals(ElementType::kF32, larger.extents(), lows),
-                   Tensor::FromReals(ElementType::kF32, larger.extents(), highs));
-}
-
-// FakeQuantize is what OpenVINO fuses into integer kernels. Where it would round differently, the
-// op is spelt out instead.
-Values ExportQuantize(const Quantize& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  const Tensor none = Tensor::Scalar(ElementType::kF32, 0);
-  const Tensor* scale = b.constant(site.input(1));
-  const Tensor* zero = site.has(2) ? b.constant(site.input(2)) : &none;
-  const Interval codes = op.codes();
-  if (scale == nullptr || zero == nullptr || scale->size() == 0 || zero->size() == 0 ||
-      !IsInteger(op.type) || BitWidth(op.type) > 8 || codes.low >= codes.high ||
-      op.blocks.size != 0 || op.rounding != Quantize::Rounding::kHalfEven ||
-      site.element(0) == ElementType::kF64 || b.constant(site.input(0)) != nullptr) {
-    return {};
-  }
-  const auto limits = LimitsOf(op, *scale, *zero);
-  if (!limits) return {};
-  return {b.Add(
-      FakeQuantize{.levels = static_cast<int64_t>(codes.high - codes.low) + 1, .type = op.type},
-      {site.input(0), b.Constant(limits->first), b.Constant(limits->second),
-       b.Scalar(ElementType::kF32, codes.low), b.Scalar(ElementType::kF32, codes.high)})};
-}
-
-// Blocks get an axis of their own, which is how OpenVINO keeps such weights packed.
-Values ExportDequantize(const Dequantize& op, const Site& site) {
-  const std::optional<Ints> extents = site.shape(0).extents();
-  if (op.blocks.size == 0 || !extents || site.shape(1).rank() != std::ssize(*extents)) return {};
-  const int axis = FromFront(op.blocks.axis, site.shape(0).rank());
-  if ((*extents)[axis] % op.blocks.size != 0) return {};
-  LayerBuilder& b = site.b;
-  Ints split = *extents;
-  split[axis] /= op.blocks.size;
-  split.insert(split.begin() + axis + 1, op.blocks.size);
-  Values operands = {b.Add(Reshape{split, /*zero_copies=*/false}, {site.input(0)})};
-  for (const ValueId grid : site.inputs.subspan(1)) {
-    operands.push_back(b.shape(grid).elements() == 1 ? grid : b.Add(Unsqueeze{{axis + 1}}, {grid}));
-  }
-  return {b.Add(Reshape{*extents, /*zero_copies=*/false}, {b.Add(Dequantize{op.type}, operands)})};
-}
-
 Values ExportFakeConvert(const FakeConvert& op, const Site& site) {
   if (!op.via_f16 || (op.storage != ElementType::kF8E4M3 && op.storage != ElementType::kF8E5M2)) {
     return {};
@@ -250,9 +164,11 @@ ValueId AllAxes(LayerBuilder& b, ValueId x) {
 Values ExportReduce(const Reduce& op, const Site& site) {
   LayerBuilder& b = site.b;
   const ValueId x = site.input(0);
-  if (site.element(0) == ElementType::kBool) {
-    const ValueId extreme = b.Add(op, {b.ConvertTo(x, ElementType::kI32), site.input(1)});
-    return {b.ConvertTo(extreme, ElementType::kBool)};
+  // OpenVINO has no such reduction of bools, and miscomputes some of bytes.
+  const bool selects = op.kind == Reduce::Kind::kMax || op.kind == Reduce::Kind::kMin;
+  if (const ElementType type = site.element(0);
+      type == ElementType::kBool || (selects && IsInteger(type) && BitWidth(type) == 8)) {
+    return {b.ConvertTo(b.Add(op, {b.ConvertTo(x, ElementType::kI32), site.input(1)}), type)};
   }
   ValueId axes = site.input(1);
   if (axes == kNoValue) axes = op.axes ? b.List(*op.axes) : AllAxes(b, x);
@@ -343,9 +259,6 @@ void AddMathExporters(Exporters& exporters) {
   exporters.Add(ExportWhere);
   exporters.Add(ExportClamp);
   exporters.Add(ExportActivation);
-  exporters.Add(ExportFakeQuantize);
-  exporters.Add(ExportQuantize);
-  exporters.Add(ExportDequantize);
   exporters.Add(ExportFakeConvert);
   exporters.Add(ExportReduce);
   exporters.Add(ExportArgExtreme);

@@ -3,6 +3,7 @@
 #include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/expansion.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/slicing.h"
 
@@ -18,27 +19,32 @@ bool IsPlain(const Site& site) {
   return site.inputs.size() == 2 && fits(0) && fits(1);
 }
 
-// OpenVINO takes such a matrix for compressed weights, and then misreads the scale.
-bool IsScaledAlongTheSum(const LayerBuilder& b, ValueId weights, bool transposed) {
-  if (b.shape(weights).rank() != 2) return false;
-  const Shape scale = b.shape(b.OperandOf(weights, "Multiply", 1));
-  const int axis = scale.rank() - (transposed ? 1 : 2);
-  return axis >= 0 && scale[axis] != 1;
+// OpenVINO fuses a scale that follows a product with a vector along the wrong axis.
+Values ExportWithVector(MatMul op, const Site& site, int port) {
+  Values inputs(site.inputs.begin(), site.inputs.end());
+  inputs[port] = site.b.Add(Unsqueeze{{port}}, {inputs[port]});
+  (port == 0 ? op.transpose_a : op.transpose_b) = false;
+  return {site.b.Add(Squeeze{Ints{port - 2}}, {site.b.Add(op, inputs)})};
 }
 
 Values ExportMatMul(const MatMul& op, const Site& site) {
-  if (!IsPlain(site)) return {};
-  // OpenVINO fuses a scale that follows a product with a vector along the wrong axis.
-  if (site.shape(1).rank() == 1 && site.shape(0).rank() >= 2) {
-    const ValueId column = site.b.Add(Unsqueeze{{1}}, {site.input(1)});
-    return {site.b.Add(Squeeze{Ints{-1}},
-                       {site.b.Add(MatMul{op.transpose_a}, {site.input(0), column})})};
+  for (const int port : {1, 0}) {
+    if (site.shape(port).rank() == 1 && site.shape(1 - port).ranked()) {
+      return ExportWithVector(op, site, port);
+    }
   }
-  ValueId weights = site.input(1);
-  if (IsScaledAlongTheSum(site.b, weights, op.transpose_b)) {
-    weights = site.b.Add(kMaximum, {weights, weights});
+  // With unknown extents, its kernel for weights of rank 3 crashes.
+  if (site.shape(1).rank() == 3 && site.shape(1).is_static() && site.types[0].shape.rank() == 3 &&
+      !site.shape(0).is_static()) {
+    Values inputs(site.inputs.begin(), site.inputs.end());
+    for (const int port : {0, 1}) {
+      inputs[port] =
+          site.b.Add(Unsqueeze{AxisRange(0, 4 - site.shape(port).rank())}, {inputs[port]});
+    }
+    return {site.b.Add(Squeeze{Ints{0}}, {site.b.Add(op, inputs)})};
   }
-  return site.Emit("MatMul", 1, {site.input(0), weights},
+  if (!IsPlain(site)) return ExportIntegerLayer(op, site);
+  return site.Emit("MatMul", 1, site.inputs,
                    {{"transpose_a", Flag(op.transpose_a)}, {"transpose_b", Flag(op.transpose_b)}});
 }
 
@@ -80,7 +86,7 @@ Values ExportWithResolvedPads(const Convolution& op, const Site& site) {
 }
 
 Values ExportConvolution(const Convolution& op, const Site& site) {
-  if (!IsPlain(site)) return {};
+  if (!IsPlain(site)) return ExportIntegerLayer(op, site);
   const int rank = std::max(site.shape(0).rank(), site.shape(1).rank()) - 2;
   if (rank < 1) return site.Lacks("convolution of unknown rank");
   if (op.transposed &&

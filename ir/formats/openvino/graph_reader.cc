@@ -9,6 +9,7 @@
 #include "lowbit/ir/formats/reading.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/recurrent.h"
 
@@ -122,6 +123,9 @@ class GraphReader {
       graph().SetName(*node, std::string(linked.name()));
       graph().SetMetadata(*node, std::move(metadata));
     }
+    if (linked.Is("Parameter") && IsWidenedAtBoundary(layer.Element("element_type"))) {
+      LOWBIT_ASSIGN_OR_RETURN(results, Add(Convert{ElementType::kF16}, results));
+    }
     return absl::OkStatus();
   }
 
@@ -132,7 +136,8 @@ class GraphReader {
       LOWBIT_ASSIGN_OR_RETURN(const TensorType declared, DeclaredType(port));
       const TensorType& actual = graph().type(inputs.front());
       const absl::StatusOr<TensorType> merged = Merge(actual, {.shape = declared.shape});
-      stale_ |= !merged.ok() || (graph().Match<Parameter>(inputs.front()) && *merged != actual);
+      stale_ |= !merged.ok() || (topology_.layers[linked.inputs.front().layer].Is("Parameter") &&
+                                 *merged != actual);
       inputs.remove_prefix(1);
     }
     return absl::OkStatus();
@@ -193,6 +198,11 @@ class GraphReader {
     return bodies;
   }
 
+  // OpenVINO's users pass and get f32 where an IR of version 10 says f16.
+  bool IsWidenedAtBoundary(std::optional<ElementType> type) const {
+    return context_.ir_version == 10 && depth_ == 0 && type == ElementType::kF16;
+  }
+
   // Parameters are read before any result.
   void NotePosition(const LinkedLayer& layer) {
     body_.positions.emplace(layer.id, body_.positions.size());
@@ -215,7 +225,7 @@ class GraphReader {
     if (shape.ranked() && absl::StrContains(shape_text, "..")) {
       metadata.emplace_back(kBoundsKey, shape_text);
     }
-    Parameter op = {.type = {*element, shape}};
+    Parameter op = {.type = {IsWidenedAtBoundary(element) ? ElementType::kF32 : *element, shape}};
     if (depth_ == 0) {
       LOWBIT_RETURN_IF_ERROR(PinShape(*context_.options, std::string(linked.name()), op.type));
     }
@@ -268,7 +278,11 @@ class GraphReader {
   }
 
   absl::Status ReadResult(const LinkedLayer& linked, Layer& layer, Metadata metadata) {
-    LOWBIT_ASSIGN_OR_RETURN(const NodeId node, graph().Add(Result(), layer.inputs()));
+    Values inputs(layer.inputs().begin(), layer.inputs().end());
+    if (layer.has(0) && IsWidenedAtBoundary(graph().element(inputs[0]))) {
+      LOWBIT_ASSIGN_OR_RETURN(inputs, Add(Convert{ElementType::kF32}, inputs));
+    }
+    LOWBIT_ASSIGN_OR_RETURN(const NodeId node, graph().Add(Result(), inputs));
     NotePosition(linked);
     const Source source = linked.inputs.front();
     const LinkedLayer& producer = topology_.layers[source.layer];

@@ -33,8 +33,9 @@ Values Site::Lacks(absl::string_view what) const {
   return {};
 }
 
-Exporters::Exporters() {
+Exporters::Exporters(bool assumes_vnni) : assumes_vnni_(assumes_vnni) {
   AddMathExporters(*this);
+  AddQuantizerExporters(*this);
   AddMovementExporters(*this);
   AddNetworkExporters(*this);
   AddStructuredExporters(*this);
@@ -162,6 +163,7 @@ void LayerBuilder::Translate(const Graph& source) {
 absl::StatusOr<Graph> LayerBuilder::Finish() && {
   LOWBIT_RETURN_IF_ERROR(failed_at_ ? Within(absl::StrCat("node '", *failed_at_, "'"), status())
                                     : status());
+  LOWBIT_RETURN_IF_ERROR(AddBarriers(graph_, holds_));
   return std::move(graph_);
 }
 

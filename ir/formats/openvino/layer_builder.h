@@ -7,7 +7,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "lowbit/ir/builder.h"
+#include "lowbit/ir/formats/openvino/barriers.h"
 #include "lowbit/ir/formats/openvino/spelling.h"
+#include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/decomposition.h"
 
 namespace lowbit::openvino {
@@ -43,7 +45,9 @@ class Exporters {
  public:
   using Exporter = std::function<Values(const Op&, const Site&)>;
 
-  Exporters();
+  explicit Exporters(bool assumes_vnni);
+
+  bool assumes_vnni() const { return assumes_vnni_; }
 
   template <OpStruct T>
   void Add(Values (*exporter)(const T&, const Site&)) {
@@ -55,9 +59,11 @@ class Exporters {
 
  private:
   absl::flat_hash_map<const OpClass*, Exporter> by_class_;
+  bool assumes_vnni_;
 };
 
 void AddMathExporters(Exporters& exporters);
+void AddQuantizerExporters(Exporters& exporters);
 void AddMovementExporters(Exporters& exporters);
 void AddNetworkExporters(Exporters& exporters);
 void AddStructuredExporters(Exporters& exporters);
@@ -69,6 +75,7 @@ class LayerBuilder final : public Builder {
   explicit LayerBuilder(const Exporters& exporters) : exporters_(&exporters) {}
 
   const Exporters& exporters() const { return *exporters_; }
+  Holdings& holds() { return holds_; }
   // Operand `port` of the layer that makes `value`, if that is of this type. Else kNoValue.
   ValueId OperandOf(ValueId value, absl::string_view type, int port = 0) const;
   Operand operand(ValueId value) const override { return graph_.operand(value); }
@@ -93,9 +100,14 @@ class LayerBuilder final : public Builder {
 
   const Exporters* exporters_;
   Graph graph_;
+  Holdings holds_;
   int depth_ = 0;                         // Of exporters that are under way.
   std::optional<std::string> failed_at_;  // The node that the error belongs to.
 };
+
+// Nothing if OpenVINO has no integer kernel for the layer.
+Values ExportIntegerLayer(const MatMul& op, const Site& site);
+Values ExportIntegerLayer(const Convolution& op, const Site& site);
 
 // Of a TopK layer that prefers the first of equal elements, as ONNX does.
 Attributes TopKAttributes(int64_t axis, bool largest);

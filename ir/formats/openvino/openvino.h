@@ -15,6 +15,7 @@ absl::StatusOr<Model> DecodeOpenVino(absl::string_view xml,
                                      const std::string& path, const LoadOptions& options = {});
 
 // Writes version 11. Fails, naming the node, on an op that OpenVINO cannot hold.
-absl::StatusOr<EncodedModel> EncodeOpenVino(const Model& model, const std::string& path);
+absl::StatusOr<EncodedModel> EncodeOpenVino(const Model& model, const std::string& path,
+                                            const SaveOptions& options = {});
 
 }  // namespace lowbit

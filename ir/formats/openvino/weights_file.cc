@@ -30,8 +30,7 @@ int64_t WeightsFile::Add(const Tensor& tensor) {
     }
     return entry->second;
   }
-  const void* origin = twins_.OriginOf(tensor);
-  const auto [entry, is_new] = large_offsets_.try_emplace({origin, tensor.byte_size()});
+  const auto [entry, is_new] = large_offsets_.try_emplace(twins_.NumberOf(tensor));
   if (is_new) {
     Align(kCacheLine);
     entry->second = size_;

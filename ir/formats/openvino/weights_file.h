@@ -13,8 +13,7 @@ class WeightsFile {
  public:
   explicit WeightsFile(std::string path) : file_{.path = std::move(path)} {}
 
-  // Returns the tensor's offset. Small tensors of equal bytes share one, as do views of the same
-  // bytes and lazy twins.
+  // Returns the tensor's offset. Equal tensors share one. The tensor must outlive this object.
   int64_t Add(const Tensor& tensor);
 
   FileContents Finish() && { return std::move(file_); }
@@ -26,7 +25,7 @@ class WeightsFile {
   FileContents file_;
   int64_t size_ = 0;
   absl::flat_hash_map<std::string, int64_t> small_offsets_;
-  absl::flat_hash_map<std::pair<const void*, int64_t>, int64_t> large_offsets_;
+  absl::flat_hash_map<int, int64_t> large_offsets_;  // By the number of the twins.
   Twins twins_;
 };
 

@@ -53,10 +53,12 @@ class Section {
   std::vector<std::string> pieces_ = {""};
 };
 
-absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path) {
-  const openvino::Exporters exporters;
+absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
+                                    const SaveOptions& options) {
+  const openvino::Exporters exporters(options.assumes_vnni);
   openvino::LayerBuilder builder(exporters);
   builder.Translate(model.graph);
+  const int split_layers = builder.holds().split_layers;
   LOWBIT_ASSIGN_OR_RETURN(const Graph layers, std::move(builder).Finish());
 
   pugi::xml_document document;
@@ -74,6 +76,12 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path)
   LOWBIT_RETURN_IF_ERROR(openvino::CheckDepth(net));
 
   EncodedModel encoded;
+  if (split_layers > 0) {
+    encoded.notes.push_back(
+        absl::StrCat("with VNNI, the target openvino-fast is markedly quicker: ", split_layers,
+                     split_layers == 1 ? " layer is" : " layers are",
+                     " computed in parts, which cannot saturate"));
+  }
   encoded.files.push_back(std::move(weights).Finish());
   encoded.files.push_back({.path = path});
   std::string frame;
@@ -91,8 +99,9 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path)
 
 }  // namespace
 
-absl::StatusOr<EncodedModel> EncodeOpenVino(const Model& model, const std::string& path) {
-  absl::StatusOr<EncodedModel> encoded = Encode(model, path);
+absl::StatusOr<EncodedModel> EncodeOpenVino(const Model& model, const std::string& path,
+                                            const SaveOptions& options) {
+  absl::StatusOr<EncodedModel> encoded = Encode(model, path, options);
   LOWBIT_RETURN_IF_ERROR(Within(path, encoded.status()));
   return encoded;
 }

@@ -93,7 +93,7 @@ TEST_F(TestVectorsTest, FollowsSumsThroughFloatsToTheirCodes) {
   for (const Spelling spelling :
        {Spelling::kDequantize, Spelling::kConvertSubtractMultiply, Spelling::kScaleShift}) {
     SetUp();
-    PassOptions options{.skip = {"fuse-requantize"}};
+    PassOptions options{.skip = {"fuse-requantize", "unsign-convolution"}};
     ASSERT_OK_AND_ASSIGN(options.target, BuiltinTarget("onnx"));
     options.target.dequantize = spelling;
     ASSERT_OK(pipeline_.Lower(graph_, options));

@@ -65,7 +65,10 @@ TEST(OpenVinoWriterTest, ElementwiseOpsAndReductionsKeepTheirValues) {
 TEST(OpenVinoWriterTest, QuantizersKeepTheirValues) {
   constexpr absl::string_view kX = "%x: f32[2,8]";
   ExpectRoundTrips({
-      {kX, "%y = quantize(%x, f32[2,1]{0.5, 0.1}, u8{128})", "FakeQuantize"},
+      {kX, "%y = quantize(%x, f32{0.5}, u8{128})", "FakeQuantize"},
+      {kX, "%y = quantize(%x, f32{0.5}, u8{127})", "Round"},
+      {kX, "%y = quantize(%x, f32[2,1]{0.5, 0.1}, u8{128})", "Clamp"},
+      {kX, "%y = quantize(%x, f32{0.5}) {high=15}", "Clamp"},
       {kX, "%y = quantize(%x, f32{0.1}) {rounding=floor}", "Floor"},
       {kX, "%y = quantize(%x, f32{0.001}) {type=f8e5m2}", "f8e5m2"},
       {"%x: u8[8]", "%y = fake_quantize(%x, f32{0}, f32{99}, f32{-128}, f32{127}) {type=i8}",
@@ -134,8 +137,17 @@ TEST(OpenVinoWriterTest, LayersKeepTheirValues) {
   constexpr absl::string_view kFiltered = "%x: f32[1,2,5], %w: f32[2,1,2]";
   ExpectRoundTrips({
       {"%a: u8[2,3]", "%y = matmul(%a, i8[3]{1, -2, 3}, u8{7}) {type=i32}", "MatMul"},
-      {"%a: f32[2,3], %q: i8[3,2]",
-       "%w = dequantize(%q, f32[3,1]{1, 2, 3}) %y = gemm(%a, %w, f32[2]{1}) {alpha=2}", "Maximum"},
+      {"%a: i8[2,3]",
+       "%y = matmul(%a, u8[2,3]{0, 255, 9, 1, 2, 3}, i8{7}, u8{250}) {type=i32, transpose_b=true}",
+       "Clamp"},
+      {"%a: u8[1,2,6]",
+       "%y = convolution(%a, i8[4,1,2]{-128, 127, 1, 2, 3, 4, 5, 6}, i32[4]{9}, u8{7}) {groups=2, "
+       "pads_begin=[1], type=i32}",
+       "ReduceSum"},
+      {"%a: u8[1,2,6]", "%y = convolution(%a, i8[1,2,1]{1, 2}) {strides=[2], type=i32}", "MaxPool"},
+      {"%a: f32[2,3]",
+       "%w = dequantize(i8[3,2]{5}, f32[3,1]{1, 2, 3}) %y = gemm(%a, %w, f32[2]{1}) {alpha=2}",
+       "Maximum"},
       {kFiltered, "%y = convolution(%x, %w, f32[2]{1, 2}) {groups=2, auto_pad=same_lower}",
        "GroupConvolution"},
       {kFiltered, "%y = deconvolution(%x, %w) {groups=2, strides=[2], output_padding=[1]}",
