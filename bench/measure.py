@@ -9,6 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
+# Turns off the peers' reports of their use, before they are imported.
+os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")
+
 import onnxruntime as ort
 
 
@@ -45,10 +49,11 @@ def peak_mebibytes(*command: str | Path) -> float:
     return int(run("time", "-f", "%M", *command).stderr.split()[-1]) / 1024
 
 
-def inference(model: Path, optimize: bool, seed: int) -> Callable[[], object]:
+def inference(model: Path, optimize: bool, seed: int, threads: int = 0) -> Callable[[], object]:
     """One warmed-up run in ONNX Runtime, on seeded inputs whose unknown extents are 1."""
     settings = ort.SessionOptions()
     settings.log_severity_level = 3
+    settings.intra_op_num_threads = threads
     if not optimize:
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, settings, providers=["CPUExecutionProvider"])

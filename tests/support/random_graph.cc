@@ -145,6 +145,13 @@ ValueId BlockedWeights(Draft& d, const Ints& extents) {
   const Blocks blocks = {d.random.Integer(0, std::ssize(extents) - 1), 2};
   Ints coarse = extents;
   coarse[blocks.axis] = CeilDivide(coarse[blocks.axis], blocks.size);
+  if (Ints groups = coarse; extents[blocks.axis] % blocks.size == 0 && d.random.Chance(0.5)) {
+    groups.insert(groups.begin() + blocks.axis + 1, 1);
+    const ValueId scale = d.RealConstant(groups, 0.05, 0.2);
+    groups[blocks.axis + 1] = blocks.size;
+    const ValueId real = d.Add(Dequantize{d.real}, {d.Codes(kI4, groups), scale});
+    return d.Add(Reshape{extents, /*zero_copies=*/false}, {real});
+  }
   return d.Add(Dequantize{d.real, blocks},
                {d.Codes(kI4, extents), d.RealConstant(coarse, 0.05, 0.2)});
 }
@@ -294,7 +301,7 @@ ValueId Draft::Weights(const Ints& extents, int output_axis) {
     const ValueId flat = Weights({extents[0], ElementCount(IntSpan(extents).subspan(1))}, 0);
     return Add(Reshape{.zero_copies = false}, {flat, builder.List(extents)});
   }
-  if (rank > 0 && random.Chance(0.03)) return BlockedWeights(*this, extents);
+  if (rank > 0 && random.Chance(0.05)) return BlockedWeights(*this, extents);
   if (random.Chance(0.06)) return WeightsOnAGrid(*this, extents);
   const Ints varying = ParameterExtents(Shape(extents), output_axis);
   if (random.Chance(0.5))

@@ -125,6 +125,27 @@ ValueId Bias(Draft& d, const Ints& extents) {
   return d.Add(Dequantize{d.real}, {d.builder.Constant(codes), d.builder.Scalar(d.real, 0x1p-6)});
 }
 
+// A run of convolutions as quantization tools write it, with a u8 grid for each whole tensor.
+ValueId Calibrated(Draft& d, ValueId x) {
+  const auto quantized = [&](ValueId real) {
+    const ValueId scale = d.RealConstant({}, 0.02, 0.05);
+    const ValueId zero = d.Codes(kU8, {});
+    return d.Add(Dequantize{d.real}, {d.Add(Quantize{}, {real, scale, zero}), scale, zero});
+  };
+  const int spatial = d.Rank(x) - 2;
+  for (int64_t layers = d.random.Integer(1, 2); layers > 0; --layers) {
+    const int64_t groups = d.random.OneOf({int64_t{1}, std::max<int64_t>(d.Extent(x, 1), 1)});
+    Ints extents = d.Integers(spatial, 1, 2);
+    extents.insert(extents.begin(), {groups * d.random.Integer(1, 2), d.Extent(x, 1) / groups});
+    const ValueId weights =
+        d.Add(Dequantize{d.real}, {d.Codes(kI8, extents), d.RealConstant({}, 0.004, 0.01)});
+    x = d.Add(Convolution{.groups = groups}, {quantized(x), weights, Bias(d, {extents[0]})});
+    if (d.random.Chance(0.3)) x = quantized(x);
+    x = d.random.OneOf<Step>({Activated, Bounded, Normalized, Pooled})(d, x);
+  }
+  return quantized(x);
+}
+
 ValueId Multiplied(Draft& d, ValueId x) {
   const MatMul op = {d.Rank(x) > 1 && d.random.Chance(0.15), d.random.Chance(0.3)};
   const int64_t terms = d.Extent(x, d.Rank(x) - (op.transpose_a ? 2 : 1));
@@ -243,10 +264,10 @@ absl::Span<const Step> ArithmeticSteps() {
 }
 
 absl::Span<const Step> LayerSteps() {
-  static constexpr Step kSteps[] = {Multiplied,  Multiplied, Multiplied, Multiplied,   WeightsFirst,
-                                    Convolved,   Convolved,  Convolved,  Convolved,    Convolved,
-                                    Convolved,   Convolved,  Convolved,  OverAConcat,  OverAConcat,
-                                    Requantized, Recurred,   InABody,    OverAnAverage};
+  static constexpr Step kSteps[] = {
+      Calibrated,  Multiplied,  Multiplied,  Multiplied, Multiplied, WeightsFirst, Convolved,
+      Convolved,   Convolved,   Convolved,   Convolved,  Convolved,  Convolved,    Convolved,
+      OverAConcat, OverAConcat, Requantized, Recurred,   InABody,    OverAnAverage};
   return kSteps;
 }
 
