@@ -1,11 +1,13 @@
 // Brings every spelling of a dequantization into one Dequantize node, and tidies that node.
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/passes/analysis/codes.h"
 #include "lowbit/passes/lowering/demands.h"
 #include "lowbit/passes/lowering/families.h"
+#include "lowbit/passes/lowering/layer_operand.h"
 
 namespace lowbit {
 namespace {
@@ -216,6 +218,34 @@ absl::StatusOr<Outcome> RoundZeroPoint(const RuleContext& context, NodeId node) 
   return Lossy{std::move(patch), Magnitude((zero - input->grid.zero) * input->grid.scale)};
 }
 
+// Without padding, a fractional zero point costs nothing: its correction joins the bias.
+absl::StatusOr<Outcome> RoundPaddedZeroPoint(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const std::optional<Layer> layer = Layer::Match(graph, node);
+  if (!layer || !IsReady(context, *layer, 0) || !IsReady(context, *layer, 1)) return NoMatch{};
+  const Convolution& op = *layer->convolution();
+  const std::optional<Dequantized> data = MatchDequantize(graph, layer->operand(0));
+  const std::optional<Dequantized> weights = MatchDequantize(graph, layer->operand(1));
+  const std::optional<WindowAxes> window = op.Geometry(layer->shape(0), layer->shape(1));
+  const auto is_padded = [](const WindowAxis& axis) { return axis.pad_begin + axis.pad_end != 0; };
+  if (!data || !weights || !window || data->grid.zero.IsIntegral() ||
+      absl::c_none_of(*window, is_padded)) {
+    return NoMatch{};
+  }
+  const Param zero = SnapToCodes(data->grid.zero, 0.5);
+  const Interval codes = CodeRange(graph, weights->codes).value_or(kAnyNumber);
+  const auto terms =
+      static_cast<double>(SumLength(op, layer->shape(0), layer->shape(1)).value_or(0));
+  const double weight =
+      Magnitude(codes - weights->grid.zero.Hull()) * Magnitude(weights->grid.scale);
+  Patch patch(graph);
+  const ValueId rounded =
+      AddDequantize(patch, data->codes, {data->grid.scale, zero}, graph.element(layer->operand(0)));
+  patch.Replace(layer->output(), AddWithData(patch, node, op, rounded)[0]);
+  return Lossy{std::move(patch),
+               Magnitude((zero - data->grid.zero) * data->grid.scale) * terms * weight};
+}
+
 }  // namespace
 
 void AddCanonicalRewrites(Rewrites& rewrites) {
@@ -234,6 +264,9 @@ void AddCanonicalRewrites(Rewrites& rewrites) {
   rewrites.push_back({"round-zero-point", Exactness::kLossy, Stage::kLower,
                       "Rounds a fractional zero point to the nearest code.", At<Dequantize>(),
                       RoundZeroPoint});
+  rewrites.push_back({"round-padded-zero-point", Exactness::kLossy, Stage::kLower,
+                      "The same only for the data of a convolution with padding.",
+                      At<Convolution>(), RoundPaddedZeroPoint});
   rewrites.push_back({"narrow-zero-point", Exactness::kExact, Stage::kFuse,
                       "Stores a whole zero point in the type of the codes, and drops a zero.",
                       At<Dequantize>(), NarrowZeroPoint});

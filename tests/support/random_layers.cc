@@ -130,7 +130,10 @@ ValueId Calibrated(Draft& d, ValueId x) {
   const auto quantized = [&](ValueId real) {
     const ValueId scale = d.RealConstant({}, 0.02, 0.05);
     const ValueId zero = d.Codes(kU8, {});
-    return d.Add(Dequantize{d.real}, {d.Add(Quantize{}, {real, scale, zero}), scale, zero});
+    const Values operands = d.random.Chance(0.1) ? Values{d.Add(kDivide, {real, scale}),
+                                                          d.builder.Scalar(d.real, 1), zero}
+                                                 : Values{real, scale, zero};
+    return d.Add(Dequantize{d.real}, {d.Add(Quantize{}, operands), scale, zero});
   };
   const int spatial = d.Rank(x) - 2;
   for (int64_t layers = d.random.Integer(1, 2); layers > 0; --layers) {
@@ -139,9 +142,17 @@ ValueId Calibrated(Draft& d, ValueId x) {
     extents.insert(extents.begin(), {groups * d.random.Integer(1, 2), d.Extent(x, 1) / groups});
     const ValueId weights =
         d.Add(Dequantize{d.real}, {d.Codes(kI8, extents), d.RealConstant({}, 0.004, 0.01)});
-    x = d.Add(Convolution{.groups = groups}, {quantized(x), weights, Bias(d, {extents[0]})});
-    if (d.random.Chance(0.3)) x = quantized(x);
-    x = d.random.OneOf<Step>({Activated, Bounded, Normalized, Pooled})(d, x);
+    const bool transposed = extents[0] == groups && groups > 1 && d.random.Chance(0.5);
+    const Window window = {.pads_end = Ints(std::max(spatial, 0), transposed ? 0 : 1)};
+    x = d.Add(Convolution{transposed, window, groups},
+              {quantized(x), weights, Bias(d, {extents[0]})});
+    if (d.random.Chance(0.25)) {
+      x = d.Add(Pool{Pool::Kind::kAverage, d.Integers(spatial, 1, 2)}, {quantized(x)});
+    } else if (d.random.Chance(0.4)) {
+      x = d.Add(Activation{.alpha = 0.1}, {x});
+    } else {
+      x = d.random.OneOf<Step>({Bounded, Normalized})(d, d.random.Chance(0.5) ? quantized(x) : x);
+    }
   }
   return quantized(x);
 }
@@ -265,9 +276,9 @@ absl::Span<const Step> ArithmeticSteps() {
 
 absl::Span<const Step> LayerSteps() {
   static constexpr Step kSteps[] = {
-      Calibrated,  Multiplied,  Multiplied,  Multiplied, Multiplied, WeightsFirst, Convolved,
-      Convolved,   Convolved,   Convolved,   Convolved,  Convolved,  Convolved,    Convolved,
-      OverAConcat, OverAConcat, Requantized, Recurred,   InABody,    OverAnAverage};
+      Calibrated, Calibrated,  Multiplied,  Multiplied,  Multiplied, Multiplied, WeightsFirst,
+      Convolved,  Convolved,   Convolved,   Convolved,   Convolved,  Convolved,  Convolved,
+      Convolved,  OverAConcat, OverAConcat, Requantized, Recurred,   InABody,    OverAnAverage};
   return kSteps;
 }
 

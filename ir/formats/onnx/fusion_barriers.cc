@@ -103,7 +103,8 @@ struct Origin {
   bool product = false;    // Of a MatMul, which an Add would turn into a Gemm.
   bool convolved = false;  // Of a Conv, which is never dropped.
   int dequantize = -1;
-  double step = 0;  // Of a fusable result: the real value of one unit of its integer arithmetic.
+  int identity = -1;  // The node that makes it, if that is an Identity.
+  double step = 0;    // Of a fusable result: the real value of one unit of its integer arithmetic.
 };
 
 using Kind = Origin::Kind;
@@ -117,10 +118,11 @@ class Guard {
     const int count = static_cast<int>(program_.nodes.size());
     for (node_ = 0; node_ < count; ++node_) {
       if (!node().is_live) continue;
-      const Origin origin = Visit();
+      Origin origin = Visit();
+      origin.identity = node().type == "Identity" ? node_ : -1;
       std::fill_n(origins_.begin() + node().first_output, node().output_count, origin);
     }
-    if (barriers_.empty()) return 0;
+    if (barriers_.empty()) return count_;
     for (ProgramGraph& graph : program_.graphs) {
       for (const int position : std::exchange(graph.nodes, {})) {
         if (const auto found = barriers_.find(position); found != barriers_.end()) {
@@ -129,7 +131,7 @@ class Guard {
         graph.nodes.push_back(position);
       }
     }
-    return static_cast<int>(barriers_.size());
+    return count_;
   }
 
  private:
@@ -150,6 +152,13 @@ class Guard {
 
   void Block(int port) {
     const ValueId value = node().inputs[port];
+    ++count_;
+    // That is how a barrier is read, and writing the file again should add none.
+    if (const int identity = node().type == "Identity" ? node_ : At(port).identity; identity >= 0) {
+      program_.nodes[identity].type = "Max";
+      origins_[program_.nodes[identity].first_output] = {};
+      return;
+    }
     const ValueId copy = program_.AddWire({.operand = {program_.wire(value).operand.type},
                                            .graph = program_.wires[node().first_output].graph,
                                            .is_live = true});
@@ -211,6 +220,7 @@ class Guard {
 
   Origin VisitMovement() {
     if (At(0).kind == Kind::kDequantized && !GridAt(0) && RoleOf(node()) == Role::kMoves) Block(0);
+    if (node().type == "Max") return {};
     Origin origin = At(0);
     if (RoleOf(node()) == Role::kClamps && origin.kind == Kind::kDequantized) {
       origin.kind = Kind::kDoubtful;
@@ -322,6 +332,7 @@ class Guard {
   std::vector<Origin> origins_;              // By wire.
   absl::flat_hash_map<int, Ints> barriers_;  // By the node that they stand before.
   int node_ = 0;
+  int count_ = 0;
 };
 
 }  // namespace

@@ -345,6 +345,30 @@ TEST(OnnxWrite, NamesStateThatItCannotHold) {
   EXPECT_ERROR(Encode(model), "variable 'cache'");
 }
 
+TEST(OnnxWrite, PutsOneBarrierBetweenTwoGridsHoweverOftenItIsWritten) {
+  ASSERT_OK_AND_ASSIGN(Graph graph, lowbit::ParseGraph(R"(graph(%q: u8[4]) {
+    %x = dequantize(%q, f32{0.5})
+    %same = quantize(%x, f32{0.5})
+    %other = quantize(%x, f32{0.3})
+    return %same, %other })"));
+  ASSERT_OK_AND_ASSIGN(const std::string file, Encode(Model{std::move(graph)}));
+  EXPECT_EQ(NodeTypes(file), "DequantizeLinear QuantizeLinear Max QuantizeLinear");
+  ASSERT_OK_AND_ASSIGN(const Model again, Decode(file));
+  ASSERT_OK_AND_ASSIGN(const std::string second, Encode(again));
+  EXPECT_EQ(NodeTypes(second), NodeTypes(file));
+}
+
+TEST(OnnxWrite, WritesEqualConstantsOnce) {
+  const auto size_with = [](int second) {
+    const absl::StatusOr<Graph> graph = lowbit::ParseGraph(
+        absl::StrCat("graph(%x: f32[2000]) { %a = constant f32[2000]{1} %b = constant f32[2000]{",
+                     second, "} %s = add(%x, %a) %y = multiply(%s, %b) return %y }"));
+    return Encode(Model{graph.value_or(Graph())}).value_or("").size();
+  };
+  EXPECT_THAT(size_with(1), testing::AllOf(testing::Gt(8000), testing::Lt(9000)));
+  EXPECT_GT(size_with(2), 16000);
+}
+
 TEST(OnnxWrite, NotesOpenVinoOps) {
   ASSERT_OK_AND_ASSIGN(
       const Model model,
