@@ -140,7 +140,7 @@ class Trial {
     LOWBIT_ASSIGN_OR_RETURN(Attempt forced, Run(suspect));
     const bool mends = !OutputFails(forced) && !Strained(forced);
     const bool harms = Agreements(forced) < Agreements(attempt);
-    if (meant ? harms && !mends : !mends) return false;
+    if (harms || !(meant || mends)) return false;
     attempt = std::move(forced);
     return true;
   }

@@ -131,7 +131,7 @@ class Verifier {
       }
       const absl::StatusOr<Sampler::Sample> sample =
           sampler.Make(result_.samples, reference_.state);
-      const absl::Status status = sample.ok() ? Check(*sample) : sample.status();
+      absl::Status status = sample.ok() ? Check(*sample) : sample.status();
       if (status.ok()) continue;
       if (extra >= 0 && !absl::IsCancelled(status)) break;
       if (!sample.ok() || absl::IsCancelled(status)) return status;
