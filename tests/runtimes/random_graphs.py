@@ -72,6 +72,7 @@ def check(lowbit: str, reference: Reference, target: str, folder: Path) -> Itera
     onnx.save(reference.case.model, source)
     command = [lowbit, "lower", str(source), "-o", str(written), "--target", target]
     command += ["--threads", "1", "--report", str(report)]
+    command += ["--skip", "round-padded-zero-point"]  # No nudge of a quantizer stands for it.
 
     def lower(*options: str) -> tuple[int, str]:
         done = subprocess.run([*command, *options], capture_output=True, text=True, timeout=120)

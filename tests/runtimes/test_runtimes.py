@@ -113,6 +113,10 @@ LAYERS = {
     "depthwise": (IMAGE, weights("w", 4, 1, 3, 3) + "%y = convolution(%a, %w) {groups=4}"),
     "grouped": (IMAGE, weights("w", 6, 2, 3, 3) + "%y = convolution(%a, %w) {groups=2}"),
     "transposed": (IMAGE, weights("w", 4, 8, 2, 2) + "%y = deconvolution(%a, %w) {strides=[2,2]}"),
+    "after a transpose": (
+        [2, 16, 12],
+        weights("w", 16, 8) + "%t = transpose(%a) {order=[0,2,1]} %y = matmul(%t, %w)",
+    ),
     "two small matrices": (
         [2, 16],
         weights("v", 16, 8, most=63)

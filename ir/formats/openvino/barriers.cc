@@ -91,8 +91,11 @@ using Kind = Origin::Kind;
 
 class Guard {
  public:
-  Guard(Graph& graph, const Holdings& holds)
-      : graph_(graph), holds_(holds), origins_(graph.value_capacity()) {}
+  Guard(Graph& graph, const Holdings& holds, bool assumes_vnni)
+      : graph_(graph),
+        holds_(holds),
+        assumes_vnni_(assumes_vnni),
+        origins_(graph.value_capacity()) {}
 
   absl::Status Run() {
     for (const NodeId node : graph_.Order()) {
@@ -221,13 +224,22 @@ class Guard {
     return axis < 0 || graph_.shape(scale)[axis] == 1;
   }
 
+  // A Transpose of codes would sink below their scale, and leave the layer in f32. Before a
+  // convolution, it would also have that taken for a MatMul, whatever its strides.
+  void KeepScaleAfterTranspose(ValueId operand) {
+    ValueId real = OperandOf(operand, "Multiply");
+    if (const ValueId raw = OperandOf(real, "Subtract"); raw != kNoValue) real = raw;
+    if (Of(real).scaled() && OperandOf(OperandOf(real, "Convert"), "Transpose") != kNoValue) {
+      blocked_.insert({graph_.producer(real), 0});
+    }
+  }
+
   Origin VisitProduct(const Opaque& layer) {
     const bool is_matmul = layer.type == "MatMul";
     if (At(0).scaled() && HasUnitScale(Input(0)) && HasUnitScale(Input(1))) {
-      // After a Transpose, a convolution may be taken for a MatMul, whatever its strides.
-      const ValueId real = graph_.input(graph_.producer(Input(0)), 0);
-      if (!is_matmul && OperandOf(OperandOf(real, "Convert"), "Transpose") != kNoValue) {
-        blocked_.insert({graph_.producer(real), 0});
+      // The products of attention are quicker in f32 than behind barriers.
+      if (!assumes_vnni_ || At(1).kind == Kind::kConstant) {
+        for (const int port : {0, 1}) KeepScaleAfterTranspose(Input(port));
       }
       const bool by_column = At(1).kind == Kind::kConstant && graph_.shape(Input(1)).rank() == 2;
       return {Kind::kSums, !is_matmul  ? Channels::kSecond
@@ -340,6 +352,7 @@ class Guard {
 
   Graph& graph_;
   Holdings holds_;
+  bool assumes_vnni_;
   std::vector<Origin> origins_;               // By value.
   std::set<std::pair<NodeId, int>> blocked_;  // With the port.
   NodeId node_ = {};
@@ -347,8 +360,8 @@ class Guard {
 
 }  // namespace
 
-absl::Status AddBarriers(Graph& layers, const Holdings& holds) {
-  return Guard(layers, holds).Run();
+absl::Status AddBarriers(Graph& layers, const Holdings& holds, bool assumes_vnni) {
+  return Guard(layers, holds, assumes_vnni).Run();
 }
 
 }  // namespace lowbit::openvino

@@ -12,12 +12,13 @@ struct Holdings {
   bool quantizer = false;
   bool fake_quantizer = false;  // One that gives reals.
   bool integer_layer = false;
+  int float_layers = 0;  // Of integers, for which OpenVINO has no kernel.
   int split_layers = 0;  // So that they cannot saturate.
 
   // Whether the layers are fake-quantized, for OpenVINO to lower. A barrier would prevent that.
   bool unlowered() const { return fake_quantizer && !integer_layer; }
 };
 
-absl::Status AddBarriers(Graph& layers, const Holdings& holds);
+absl::Status AddBarriers(Graph& layers, const Holdings& holds, bool assumes_vnni);
 
 }  // namespace lowbit::openvino

@@ -122,6 +122,12 @@ ValueId AddPadded(LayerBuilder& b, Convolution& op, const WindowAxes& window, co
   return b.Add(Pad(), {data.value, b.List(pads), b.Constant(zero->Reshaped({}))});
 }
 
+// Has the layer decomposed.
+Values InFloat(const Site& site) {
+  if (IsInteger(site.element(0)) && IsInteger(site.element(1))) ++site.b.holds().float_layers;
+  return {};
+}
+
 bool HasKernel(const Site& site, const Codes& data, const Codes& weights) {
   const Tensor* zero = site.b.constant(weights.zero);
   return AreBytes(site.b, data) && AreBytes(site.b, weights) && site.types[0].element != kF64 &&
@@ -135,13 +141,13 @@ Values ExportIntegerLayer(const MatMul& op, const Site& site) {
   LayerBuilder& b = site.b;
   Codes data = {site.input(0), site.input(MatMul::kFirstZeroPort)};
   const Codes weights = {site.input(1), site.input(MatMul::kFirstZeroPort + 1)};
-  if (!HasKernel(site, data, weights)) return {};
+  if (!HasKernel(site, data, weights)) return InFloat(site);
   // Without VNNI, signed data would have its weights halved.
   const bool stays = b.exporters().assumes_vnni() && b.holds().quantizer && site.element(0) == kI8;
   if (!stays) data = Unsigned(b, data);
   if (data.zero != kNoValue && (b.shape(data.zero).elements() != 1 || site.shape(0).rank() < 2 ||
                                 site.shape(1).rank() < 2)) {
-    return {};
+    return InFloat(site);
   }
   ValueId sum = AddProduct(b, MatMul{op.transpose_a, op.transpose_b}, {data.value, kNoValue},
                            weights, /*saturates=*/true);
@@ -157,7 +163,8 @@ Values ExportIntegerLayer(const Convolution& op, const Site& site) {
   Codes data = {site.input(0), site.input(Convolution::kFirstZeroPort)};
   const Codes weights = {site.input(1), site.input(Convolution::kFirstZeroPort + 1)};
   const Tensor* kernel = b.constant(weights.value);
-  if (!HasKernel(site, data, weights) || kernel == nullptr) return {};
+  if (!HasKernel(site, data, weights) || kernel == nullptr || (op.transposed && op.groups > 1))
+    return InFloat(site);
   data = Unsigned(b, data);
   Convolution product = op;
   product.type = kUnknown;
@@ -167,13 +174,13 @@ Values ExportIntegerLayer(const Convolution& op, const Site& site) {
   ValueId excess = kNoValue;
   if (data.zero != kNoValue && !takes_zero) {
     const std::optional<WindowAxes> window = op.Geometry(site.shape(0), site.shape(1));
-    if (op.transposed || !window || b.shape(data.zero).elements() != 1) return {};
+    if (op.transposed || !window || b.shape(data.zero).elements() != 1) return InFloat(site);
     Ints extents(kernel->rank(), 1);
     extents[1] = -1;
     excess =
         b.Add(Reshape{extents}, {AddExcess(b, data.zero, weights, AxisRange(1, kernel->rank()))});
     data = {AddPadded(b, product, *window, data), kNoValue};
-    if (data.value == kNoValue) return {};
+    if (data.value == kNoValue) return InFloat(site);
   }
   // OpenVINO would move the strides of a pointwise layer up between the codes and their scale.
   const auto is_zero = [](int64_t pad) { return pad == 0; };

@@ -163,7 +163,7 @@ void LayerBuilder::Translate(const Graph& source) {
 absl::StatusOr<Graph> LayerBuilder::Finish() && {
   LOWBIT_RETURN_IF_ERROR(failed_at_ ? Within(absl::StrCat("node '", *failed_at_, "'"), status())
                                     : status());
-  LOWBIT_RETURN_IF_ERROR(AddBarriers(graph_, holds_));
+  LOWBIT_RETURN_IF_ERROR(AddBarriers(graph_, holds_, exporters_->assumes_vnni()));
   return std::move(graph_);
 }
 

@@ -58,7 +58,7 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
   const openvino::Exporters exporters(options.assumes_vnni);
   openvino::LayerBuilder builder(exporters);
   builder.Translate(model.graph);
-  const int split_layers = builder.holds().split_layers;
+  const openvino::Holdings holds = builder.holds();
   LOWBIT_ASSIGN_OR_RETURN(const Graph layers, std::move(builder).Finish());
 
   pugi::xml_document document;
@@ -76,11 +76,18 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
   LOWBIT_RETURN_IF_ERROR(openvino::CheckDepth(net));
 
   EncodedModel encoded;
-  if (split_layers > 0) {
+  const auto products = [](int count) {
+    return absl::StrCat(count, count == 1 ? " product" : " products");
+  };
+  if (holds.split_layers > 0) {
     encoded.notes.push_back(
-        absl::StrCat("with VNNI, the target openvino-fast is markedly quicker: ", split_layers,
-                     split_layers == 1 ? " layer is" : " layers are",
-                     " computed in parts, which cannot saturate"));
+        absl::StrCat("with VNNI, the target openvino-fast is markedly quicker: this has ",
+                     products(holds.split_layers), " in parts, which cannot saturate"));
+  }
+  if (holds.float_layers > 0) {
+    encoded.notes.push_back(absl::StrCat("OpenVINO has no integer kernel for ",
+                                         products(holds.float_layers),
+                                         " of codes, and will use f32"));
   }
   encoded.files.push_back(std::move(weights).Finish());
   encoded.files.push_back({.path = path});
