@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/algorithm/container.h"
+#include "lowbit/ir/ops/slicing.h"
 
 namespace lowbit {
 namespace {
@@ -31,6 +32,15 @@ void AppendAround(const std::vector<int>& list, int center, std::vector<int>& re
 }
 
 std::pair<int64_t, int64_t> Cost(const Comparison& c) { return {c.failures, c.differing()}; }
+
+// The one axis along which `padded` is longer than `plain`, if they are otherwise equal.
+std::optional<int> PaddedAxis(IntSpan plain, IntSpan padded) {
+  if (plain.size() != padded.size()) return std::nullopt;
+  const size_t axis = std::ranges::mismatch(plain, padded).in1 - plain.begin();
+  const bool longer = axis < plain.size() && padded[axis] > plain[axis] &&
+                      plain.subspan(axis + 1) == padded.subspan(axis + 1);
+  return longer ? std::optional(static_cast<int>(axis)) : std::nullopt;
+}
 
 bool HasError(const Ball& ball) {
   return ball.relative > 0 || (ball.absolute && HullOf(ball.absolute).high > 0);
@@ -157,15 +167,61 @@ absl::StatusOr<std::optional<Pairing::Match>> Pairing::Agreeing(const Site& site
   return best;
 }
 
+absl::StatusOr<std::optional<Pairing::Cropped>> Pairing::Crop(const Site& site) const {
+  const Marks& above = site.value.above;
+  const Ints& extents = site.tensor().extents();
+  const int first = std::max(above.empty() ? 0 : above.back(), 0);
+  const int end = std::min(first + kReach, static_cast<int>(references_.size()));
+  for (int index = first; index < end && site.of_codes && !site.copies; ++index) {
+    const Site& other = references_[index];
+    if (paired_[index] || !other.of_codes) continue;
+    const std::optional<int> axis = PaddedAxis(other.tensor().extents(), extents);
+    if (!axis || Climb(other.value.above, above, kLongestClimb).marks != above) continue;
+    const auto part = [&](const Tensor& tensor, int64_t begin, int64_t stop) {
+      const auto list = [&](int64_t n) { return Array(*evaluator_, Tensor::List({n})); };
+      const Array whole = Array(*evaluator_, tensor).BroadcastTo(extents);
+      return whole.Apply(Slice{}, {list(begin), list(stop), list(*axis)}).Materialize();
+    };
+    const int64_t length = other.tensor().extents()[*axis];
+    Cropped cropped = {site, *axis};
+    LOWBIT_ASSIGN_OR_RETURN(cropped.padding, part(site.tensor(), length, extents[*axis]));
+    LOWBIT_ASSIGN_OR_RETURN(const Tensor before,
+                            part(site.tensor(), length - 1, extents[*axis] - 1));
+    if (Width(HullOf(cropped.padding)) != 0 && cropped.padding != before) continue;
+    Ball& ball = cropped.site.value.ball;
+    LOWBIT_ASSIGN_OR_RETURN(ball.value, part(ball.value, 0, length));
+    LOWBIT_ASSIGN_OR_RETURN(ball.absolute, part(ball.absolute, 0, length));
+    return std::optional(std::move(cropped));
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<bool> Pairing::AddCandidate(Site& site) {
   const int number = candidates_++;
   const bool forced = forced_ && forced_->candidate == number;
-  LOWBIT_ASSIGN_OR_RETURN(std::optional<Match> match,
-                          forced ? Read(forced_->reference, site, kMaxElements) : Agreeing(site));
+  const bool whole =
+      forced && references_[forced_->reference].tensor().size() == site.tensor().size();
+  std::optional<Match> match;
+  if (!forced || whole) {
+    LOWBIT_ASSIGN_OR_RETURN(match,
+                            forced ? Read(forced_->reference, site, kMaxElements) : Agreeing(site));
+  }
+  LOWBIT_ASSIGN_OR_RETURN(const std::optional<Cropped> cropped,
+                          match || whole ? std::optional<Cropped>() : Crop(site));
+  if (cropped) {
+    LOWBIT_ASSIGN_OR_RETURN(match, forced ? Read(forced_->reference, cropped->site, kMaxElements)
+                                          : Agreeing(cropped->site));
+  }
   if (match) {
     const int index = match->reference;
     const auto doubt = doubts_->find(references_[index].place);
     Tensor corrected = std::exchange(match->comparison.corrected, Tensor());
+    if (cropped) {
+      const Array joined =
+          Array(*evaluator_, corrected)
+              .Apply(Concat{cropped->axis}, {Array(*evaluator_, cropped->padding)});
+      LOWBIT_ASSIGN_OR_RETURN(corrected, joined.Materialize());
+    }
     const bool guessed =
         site.of_codes && match->comparison.differing() > 0 && match->comparison.unclamped < kMany;
     // A tensor that the candidate computes twice is counted once.
@@ -192,6 +248,7 @@ absl::StatusOr<bool> Pairing::AddCandidate(Site& site) {
   }
   LOWBIT_ASSIGN_OR_RETURN(site.value.ball.absolute, bound.Materialize());
   if (!match) open_.emplace_back(number, site);
+  if (!match && cropped) open_.emplace_back(number, cropped->site);
   return false;
 }
 

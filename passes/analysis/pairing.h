@@ -75,6 +75,13 @@ class Pairing {
     size_t distance = 0;   // The sites without a counterpart between it and those.
   };
 
+  // A site without the channels that were added to its end.
+  struct Cropped {
+    Site site;
+    int axis = 0;
+    Tensor padding;
+  };
+
   struct Match {
     int reference = 0;
     Comparison comparison;
@@ -83,6 +90,9 @@ class Pairing {
   // Follows `reference` up through at most `most` sites at which the graphs are not both cut.
   Ancestry Climb(const Marks& reference, const Marks& candidate, size_t most) const;
   std::vector<Neighbour> Neighbours(const Site& site) const;
+  // If `site` has the position of an unpaired one, and its extents but for padding, which is one
+  // code or repeats the last channel.
+  absl::StatusOr<std::optional<Cropped>> Crop(const Site& site) const;
   // The way of reading `reference` that fails, or else differs, least.
   absl::StatusOr<std::optional<Match>> Read(int reference, const Site& site,
                                             int64_t most_failures) const;

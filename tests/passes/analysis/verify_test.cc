@@ -103,6 +103,25 @@ TEST(Verify, DoesNotFailCodesThatAreStoredInAnUnknownWay) {
   EXPECT_THAT(result.unpaired, ElementsAre("q"));
 }
 
+TEST(Verify, PairsCodesWhoseChannelsArePadded) {
+  constexpr absl::string_view kPlain = R"(graph(%x: f32[64,2]) {
+    %m = matmul(%x, f32[2,2]{40, 20, -30, 50})
+    %q = quantize(%m, f32{0.5}) {type=i8}
+    %d = dequantize(%q, f32{0.5})
+    %y = slice(%d, i64[1]{0}, i64[1]{2}, i64[1]{1})
+    return %y })";
+  const std::string repeated =
+      With(kPlain, "[2,2]{40, 20, -30, 50}", "[2,3]{40, 20, 20, -30, 50, 50}");
+  EXPECT_THAT(VerifyTexts(kPlain, repeated).unpaired, ElementsAre());
+  const std::string padded = With(kPlain, "[2,2]{40, 20, -30, 50}", "[2,3]{40, 20, 0, -30, 50, 0}");
+  const Verification same = VerifyTexts(kPlain, padded);
+  EXPECT_EQ(same.verdict(), kPassed) << ToString(same);
+  EXPECT_THAT(same.unpaired, ElementsAre());
+  const Verification result = VerifyTexts(kPlain, With(padded, "40", "40.5"));
+  ASSERT_EQ(result.verdict(), kFailed);
+  EXPECT_EQ(result.divergence->tensor, "q");
+}
+
 TEST(Verify, CarriesTheTiesOfAQuantizerThatHasNoCounterpart) {
   const Verification result = VerifyTexts(R"(graph(%x: f32[4]) {
     %a = quantize(%x, f32{0.5})
