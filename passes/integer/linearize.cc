@@ -17,6 +17,7 @@ using Form = OrDeclined<LinearForm>;
 
 constexpr int kMostOps = 64;
 constexpr int kClampedBits = 30;
+constexpr double kFinerSteps = 512;
 constexpr int kFactorBits = 20;  // Of each operand of a product, which a multiplier then widens.
 
 class Linearizer {
@@ -169,7 +170,20 @@ class Linearizer {
   }
 
   Form OfClamp(ValueId data, const Param& low, const Param& high) {
-    LOWBIT_ASSIGN_OR_DECLINE(const LinearForm form, Collapsed(data, kClampedBits));
+    LOWBIT_ASSIGN_OR_DECLINE(LinearForm form, Collapsed(data, kClampedBits));
+    // A bound between two codes needs finer steps, since a sum may add up what rounding it costs.
+    Term& term = form.terms[0];
+    const auto is_between = [&](double steps) {
+      return steps > term.range.low && steps < term.range.high &&
+             std::abs(std::remainder(steps, 1.0)) > 1 / kFinerSteps;
+    };
+    if (Magnitude(term.range) <= kFinerSteps &&
+        ((low / term.factor).Any(is_between) || (high / term.factor).Any(is_between))) {
+      term.integers =
+          patch_.Add(kMultiply, {term.integers, patch_.Scalar(ElementType::kI32, kFinerSteps)});
+      term.range = term.range * Interval{kFinerSteps, kFinerSteps};
+      term.factor = term.factor / kFinerSteps;
+    }
     LOWBIT_ASSIGN_OR_DECLINE(const LinearForm raised, Bounded(form, kMaximum, low, data));
     return Bounded(raised, kMinimum, high, data);
   }

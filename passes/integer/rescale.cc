@@ -109,6 +109,14 @@ absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId nod
       const Rounded rounded,
       AddRounded(patch, form.Times(encoder.gain).Plus({.offset = encoder.offset}), encoder.space,
                  context.target.multiplier_bits));
+  if (const Interval& codes = encoder.space.limits;
+      rounded.error > std::max(codes.high - codes.low, 1.0)) {
+    return Declined{
+        .code = "rescale-too-coarse",
+        .reason = absl::StrCat("in integers its input could be off by ", rounded.error,
+                               " steps, which is more than it has"),
+        .hint = "raise multiplier_bits in the target, or quantize the values before it"};
+  }
   patch.NameProducer(rounded.codes, graph.Label(node));
   patch.Replace(graph.output(node), rounded.codes);
   return Lossy{std::move(patch), rounded.error};

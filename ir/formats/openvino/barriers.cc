@@ -186,7 +186,7 @@ class Guard {
     if (!holds_.quantizer && RoleOf(layer) != Role::kProduct) return {};
     if (SharesScale(0) || SharesScale(1)) {
       Block();
-      if (RoleOf(layer) != Role::kQuantizer) return {};
+      if (RoleOf(layer) != Role::kQuantizer && RoleOf(layer) != Role::kProduct) return {};
     }
     switch (RoleOf(layer)) {
       case Role::kInert:
