@@ -38,15 +38,8 @@ Role RoleOf(const Opaque& layer) {
     add(Role::kArithmetic, {"Add", "BatchNormInference", "Divide", "Multiply", "Subtract"});
     add(Role::kProduct, {"Convolution", "ConvolutionBackpropData", "GroupConvolution",
                          "GroupConvolutionBackpropData", "MatMul"});
-    add(Role::kReduction, {
-                              "ReduceL1",
-                              "ReduceL2",
-                              "ReduceMax",
-                              "ReduceMean",
-                              "ReduceMin",
-                              "ReduceProd",
-                              "ReduceSum",
-                          });
+    add(Role::kReduction, {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin",
+                           "ReduceProd", "ReduceSum"});
     add(Role::kConvert, {"Convert"});
     add(Role::kQuantizer, {"FakeQuantize"});
     return all;
@@ -91,7 +84,7 @@ using Kind = Origin::Kind;
 
 class Guard {
  public:
-  Guard(Graph& graph, const Holdings& holds, bool assumes_vnni)
+  Guard(Graph& graph, Holdings& holds, bool assumes_vnni)
       : graph_(graph),
         holds_(holds),
         assumes_vnni_(assumes_vnni),
@@ -177,11 +170,11 @@ class Guard {
 
   Origin Visit(const Opaque& layer) {
     const auto is_constant = [&](ValueId value) { return Of(value).kind == Kind::kConstant; };
-    if (absl::c_all_of(graph_.inputs(node_), is_constant)) {
-      const bool unpacks =
-          layer.type == "Convert" &&
-          BitWidth(graph_.element(Input(0))) <= (IsInteger(graph_.element(Input(0))) ? 16 : 8);
-      return {.kind = Kind::kConstant, .packed = unpacks || At(0).packed};
+    if (absl::c_all_of(graph_.inputs(node_), is_constant) && layer.type != "ReadValue") {
+      if (layer.type != "Convert") return {.kind = Kind::kConstant, .packed = At(0).packed};
+      const ElementType from = graph_.element(Input(0));
+      return {.kind = Kind::kConstant,
+              .packed = At(0).packed || BitWidth(from) <= (IsInteger(from) ? 16 : 8)};
     }
     if (!holds_.quantizer && RoleOf(layer) != Role::kProduct) return {};
     if (SharesScale(0) || SharesScale(1)) {
@@ -241,11 +234,11 @@ class Guard {
       if (!assumes_vnni_ || At(1).kind == Kind::kConstant) {
         for (const int port : {0, 1}) KeepScaleAfterTranspose(Input(port));
       }
+      if (!is_matmul) return {Kind::kSums, Channels::kSecond};
       const bool by_column = At(1).kind == Kind::kConstant && graph_.shape(Input(1)).rank() == 2;
-      return {Kind::kSums, !is_matmul  ? Channels::kSecond
-                           : by_column ? Channels::kLast
-                                       : Channels::kNone};
+      return {Kind::kSums, by_column ? Channels::kLast : Channels::kNone};
     }
+    if (At(0).kind == Kind::kCodes && At(1).packed) ++holds_.barred_layers;
     if (At(1).kind == Kind::kConstant && !At(1).packed && !is_matmul) return {};
     // It keeps such weights packed, or looks for a scale in them.
     if (At(1).packed && (is_matmul ? !AreReadRightly(layer) : !holds_.unlowered())) {
@@ -284,10 +277,9 @@ class Guard {
       blocked_.insert({node_, data});
       fuses = false;
     }
-    origin.reduced = ((role == Role::kReduction ||
-                       (origin.scaled() && absl::EndsWith(layer.type, "BackpropData"))) &&
-                      origin.kind != Kind::kConstant) ||
-                     (fuses && At(data).reduced);
+    const bool deconvolves = origin.scaled() && absl::EndsWith(layer.type, "BackpropData");
+    const bool reduces = role == Role::kReduction && origin.kind != Kind::kConstant;
+    origin.reduced = reduces || deconvolves || (fuses && At(data).reduced);
     origin.clamped = layer.type == "Clamp" ? !IsNeedless(layer)
                                            : fuses && role != Role::kInert && At(data).clamped;
   }
@@ -297,8 +289,9 @@ class Guard {
     if (holds_.unlowered() && !input.scaled()) return true;
     if (input.reduced || input.clamped) return false;
     if (!input.scaled()) {
-      if (graph_.shape(Input(1)).elements() == 1 && graph_.shape(Input(2)).elements() == 1)
-        return true;
+      const auto is_single = [&](int port) { return graph_.shape(Input(port)).elements() == 1; };
+      if (is_single(1) && is_single(2)) return true;
+      // One that varies is raised above a Concat, or fused into a MatMul, along the wrong axis.
       const auto* host = graph_.Match<Opaque>(Input(0));
       return host == nullptr ||
              (graph_.shape(Input(0)).rank() == 4 &&
@@ -322,7 +315,7 @@ class Guard {
       if (At(0).reduced) blocked_.insert({node_, 0});
       return {};
     }
-    if (!IsInteger(from) || BitWidth(from) > 16) return At(0);
+    if (!IsInteger(from) || BitWidth(from) > 16 || holds_.unlowered()) return At(0);
     // A constant would go into the quantizer, and with that perhaps into a MatMul.
     return {Kind::kCodes, graph_.shape(Input(0)).rank() == 4 ? Channels::kSecond : Channels::kNone};
   }
@@ -335,11 +328,9 @@ class Guard {
       if (At(data).scaled() && IsPerChannel(1 - data, data)) return At(data);
       const bool enlarges = graph_.shape(Input(1 - data)).rank() > graph_.shape(Input(data)).rank();
       Block(enlarges ? Kind::kFactor : Kind::kCodes);
+      if (holds_.unlowered() || !IsFloat(graph_.element(Input(0)))) return {};
       const bool shifts = adds || layer.type == "Subtract";
-      return {holds_.unlowered() || !IsFloat(graph_.element(Input(0))) ||
-                      (shifts && At(data).kind != Kind::kFactor)
-                  ? Kind::kReal
-                  : Kind::kFactor};
+      return {shifts && At(data).kind != Kind::kFactor ? Kind::kReal : Kind::kFactor};
     }
     const Shape& shape = graph_.shape(Input(0));
     if (adds && At(0).scaled() && At(1).scaled() && shape.is_static() &&
@@ -351,7 +342,7 @@ class Guard {
   }
 
   Graph& graph_;
-  Holdings holds_;
+  Holdings& holds_;
   bool assumes_vnni_;
   std::vector<Origin> origins_;               // By value.
   std::set<std::pair<NodeId, int>> blocked_;  // With the port.
@@ -360,7 +351,7 @@ class Guard {
 
 }  // namespace
 
-absl::Status AddBarriers(Graph& layers, const Holdings& holds, bool assumes_vnni) {
+absl::Status AddBarriers(Graph& layers, Holdings& holds, bool assumes_vnni) {
   return Guard(layers, holds, assumes_vnni).Run();
 }
 

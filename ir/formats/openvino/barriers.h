@@ -7,18 +7,20 @@
 
 namespace lowbit::openvino {
 
+// What a graph of layers has in it.
 struct Holdings {
   // A FakeQuantize of 8 bits. Without one, OpenVINO moves no scales and finds no integer layers.
   bool quantizer = false;
   bool fake_quantizer = false;  // One that gives reals.
   bool integer_layer = false;
-  int float_layers = 0;  // Of integers, for which OpenVINO has no kernel.
-  int split_layers = 0;  // So that they cannot saturate.
+  int float_layers = 0;   // Of integers, for which OpenVINO has no kernel.
+  int barred_layers = 0;  // Quantized, but kept in f32 by a barrier.
+  int split_layers = 0;   // So that they cannot saturate.
 
   // Whether the layers are fake-quantized, for OpenVINO to lower. A barrier would prevent that.
   bool unlowered() const { return fake_quantizer && !integer_layer; }
 };
 
-absl::Status AddBarriers(Graph& layers, const Holdings& holds, bool assumes_vnni);
+absl::Status AddBarriers(Graph& layers, Holdings& holds, bool assumes_vnni);
 
 }  // namespace lowbit::openvino

@@ -53,12 +53,25 @@ class Section {
   std::vector<std::string> pieces_ = {""};
 };
 
+std::vector<std::string> NotesOn(const openvino::Holdings& holds) {
+  std::vector<std::string> notes;
+  const auto note = [&](absl::string_view before, int count, absl::string_view after) {
+    if (count > 0)
+      notes.push_back(absl::StrCat(before, count, count == 1 ? " product" : " products", after));
+  };
+  note("with VNNI, the target openvino-fast is markedly quicker: this has ", holds.split_layers,
+       " in parts, which cannot saturate");
+  note("OpenVINO has no integer kernel for ", holds.float_layers, " of codes, and will use f32");
+  note("OpenVINO is kept from lowering ", holds.barred_layers, " itself, which it may get wrong");
+  return notes;
+}
+
 absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
                                     const SaveOptions& options) {
   const openvino::Exporters exporters(options.assumes_vnni);
   openvino::LayerBuilder builder(exporters);
   builder.Translate(model.graph);
-  const openvino::Holdings holds = builder.holds();
+  const openvino::Holdings& holds = builder.holds();
   LOWBIT_ASSIGN_OR_RETURN(const Graph layers, std::move(builder).Finish());
 
   pugi::xml_document document;
@@ -76,19 +89,7 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
   LOWBIT_RETURN_IF_ERROR(openvino::CheckDepth(net));
 
   EncodedModel encoded;
-  const auto products = [](int count) {
-    return absl::StrCat(count, count == 1 ? " product" : " products");
-  };
-  if (holds.split_layers > 0) {
-    encoded.notes.push_back(
-        absl::StrCat("with VNNI, the target openvino-fast is markedly quicker: this has ",
-                     products(holds.split_layers), " in parts, which cannot saturate"));
-  }
-  if (holds.float_layers > 0) {
-    encoded.notes.push_back(absl::StrCat("OpenVINO has no integer kernel for ",
-                                         products(holds.float_layers),
-                                         " of codes, and will use f32"));
-  }
+  encoded.notes = NotesOn(holds);
   encoded.files.push_back(std::move(weights).Finish());
   encoded.files.push_back({.path = path});
   std::string frame;
