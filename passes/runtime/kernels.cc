@@ -117,22 +117,34 @@ absl::StatusOr<Outcome> UnsignConvolution(const RuleContext& context, NodeId nod
 }
 
 // The same sums, as floats.
+ValueId AddInFloat(Patch& patch, NodeId node) {
+  const LayerOperands in = OperandsOfLayer(patch.graph(), node);
+  Convolution op = *patch.graph().Match<Convolution>(node);
+  op.type = kUnknown;
+  const ValueId one = patch.Scalar(kF32, 1);
+  return patch.AddInPlaceOf(node, op,
+                            {patch.Add(Dequantize{}, {in.a, one, in.a_zero}),
+                             patch.Add(Dequantize{}, {in.b, one, in.b_zero})});
+}
+
 Outcome ReturnToFloat(const Graph& graph, NodeId node) {
   std::optional<NodeId> last = graph.sole_user(graph.output(node));
   if (last && graph.op(*last).name() == "add") last = graph.sole_user(graph.output(*last));
-  if (!last || graph.Match<Dequantize>(*last) == nullptr) return NoMatch{};
-  const std::optional<ScaledSums> layer = MatchScaledSums(graph, graph.output(*last));
   // The sums that correct a zero point stay with their layer.
-  if (!layer || layer->convolution != node || absl::EndsWith(graph.Label(node), "/input_sum"))
-    return NoMatch{};
-  const LayerOperands in = OperandsOfLayer(graph, node);
-  Convolution op = *graph.Match<Convolution>(node);
-  op.type = kUnknown;
+  if (!last || absl::EndsWith(graph.Label(node), "/input_sum")) return NoMatch{};
   Patch patch(graph);
-  const ValueId one = patch.Scalar(kF32, 1);
-  ValueId result = patch.AddInPlaceOf(node, op,
-                                      {patch.Add(Dequantize{}, {in.a, one, in.a_zero}),
-                                       patch.Add(Dequantize{}, {in.b, one, in.b_zero})});
+  // A dynamically quantized layer is scaled at run time, so it gains only if it has groups.
+  if (graph.Match<Convolution>(node)->groups > 1 && graph.Match<Convert>(*last) != nullptr &&
+      graph.input(*last, 0) == graph.output(node) && graph.element(graph.output(*last)) == kF32 &&
+      graph.input(node, Convolution::kBiasPort) == kNoValue &&
+      graph.constant(graph.input(node, 1)) != nullptr) {
+    patch.Replace(graph.output(*last), AddInFloat(patch, node));
+    return patch;
+  }
+  if (graph.Match<Dequantize>(*last) == nullptr) return NoMatch{};
+  const std::optional<ScaledSums> layer = MatchScaledSums(graph, graph.output(*last));
+  if (!layer || layer->convolution != node) return NoMatch{};
+  ValueId result = AddInFloat(patch, node);
   // The runtime folds both into the convolution.
   result = patch.Add(
       kMultiply,
