@@ -151,7 +151,7 @@ Tensor Divisors(const Pool& op, const WindowAxes& axes, ElementType type) {
 }
 
 // The type in which `type` is averaged.
-ElementType RealType(ElementType type) {
+ElementType WeightingType(ElementType type) {
   return IsFloat(type) ? ArithmeticType(type) : ElementType::kF64;
 }
 
@@ -167,7 +167,7 @@ absl::StatusOr<Tensors> AsRoundedResult(const KernelCall& call, const Tensor& re
 
 absl::StatusOr<Tensors> AveragePool(const KernelCall& call, const Pool& op,
                                     const WindowAxes& axes) {
-  const ElementType work = RealType(call.inputs[0].element());
+  const ElementType work = WeightingType(call.inputs[0].element());
   LOWBIT_ASSIGN_OR_RETURN(Tensor x, Converted(call.evaluator, call.inputs[0], work));
   for (int axis = 2; axis < x.rank(); ++axis) {
     LOWBIT_ASSIGN_OR_RETURN(x, WeightedSum(call.evaluator, x, axis, WindowTaps(axes[axis - 2])));
@@ -242,7 +242,7 @@ absl::StatusOr<Tensors> ResizeKernel(const KernelCall& call) {
   const Resize& op = *call.op.As<Resize>();
   if (op.mode == Resize::Mode::kNearest) return Unsupported("nearest resizing is a movement");
   if (call.inputs[0].size() == 0) return Invalid("there are no elements to interpolate");
-  const ElementType work = RealType(call.inputs[0].element());
+  const ElementType work = WeightingType(call.inputs[0].element());
   LOWBIT_ASSIGN_OR_RETURN(Tensor x, Converted(call.evaluator, call.inputs[0], work));
   const Ints axes = op.ResizedAxes(call.operands).value_or(Ints());
   for (auto next = axes.rbegin(); next != axes.rend(); ++next) {

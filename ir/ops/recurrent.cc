@@ -5,7 +5,7 @@
 namespace lowbit {
 namespace {
 
-enum Port : uint8_t { kX, kW, kR, kBias, kLengths, kH, kC };
+enum Port : uint8_t { kX, kW, kR, kGateBias, kLengths, kH, kC };
 
 }  // namespace
 
@@ -23,7 +23,7 @@ absl::StatusOr<ResultTypes> Recurrent::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(ExpectElements(in, kLengths, kIntegers));
   LOWBIT_RETURN_IF_ERROR(CheckPerAxis("hidden_size", {hidden_size}, 1, 1));
   LOWBIT_ASSIGN_OR_RETURN(const ElementType element,
-                          CommonElement(in, {kX, kW, kR, kBias, kH, kC}));
+                          CommonElement(in, {kX, kW, kR, kGateBias, kH, kC}));
 
   const int64_t directions = direction == Direction::kBidirectional ? 2 : 1;
   const int64_t gates = (lstm ? 4 : 3) * hidden_size;
@@ -34,7 +34,7 @@ absl::StatusOr<ResultTypes> Recurrent::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(MergeShape(in, kC, state));
   std::pair<Port, Shape> others[] = {{kW, {directions, gates, x[2]}},
                                      {kR, {directions, gates, hidden_size}},
-                                     {kBias, {directions, 2 * gates}},
+                                     {kGateBias, {directions, 2 * gates}},
                                      {kLengths, {state[1]}}};
   for (auto& [port, shape] : others) LOWBIT_RETURN_IF_ERROR(MergeShape(in, port, shape));
 

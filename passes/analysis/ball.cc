@@ -17,7 +17,6 @@
 namespace lowbit {
 namespace {
 
-constexpr ElementType kF32 = ElementType::kF32;
 constexpr double kConstantError = 2 * kUlp;
 constexpr double kHalfUnderflow = 0x1p-25;  // Half the least f16.
 constexpr int64_t kMostScanned = 1 << 14;   // Enough for a zero point in each channel.
@@ -72,7 +71,8 @@ std::optional<Op> Widened(const Op& op, absl::Span<const Ball> inputs) {
   const TensorType a = inputs[0].value.type();
   const ElementType type =
       contraction->type == ElementType::kUnknown ? a.element : contraction->type;
-  if (type != kF32 || SumLength(op, a.shape, inputs[1].value.type().shape) <= kLongestNativeSum) {
+  if (type != ElementType::kF32 ||
+      SumLength(op, a.shape, inputs[1].value.type().shape) <= kLongestNativeSum) {
     return std::nullopt;
   }
   T wide = *contraction;
@@ -113,7 +113,7 @@ bool WorksOnCodes(const Op& op, absl::Span<const Ball> inputs, ElementType resul
 double Roundoff(ElementType type) {
   if (type == ElementType::kF16) return 0x1p-11 + kUlp;
   if (type == ElementType::kBF16) return 0x1p-8 + kUlp;
-  return type == kF32 || type == ElementType::kF64 ? kUlp : 0;
+  return type == ElementType::kF32 || type == ElementType::kF64 ? kUlp : 0;
 }
 
 bool IsBarrier(const Op& op) { return !HasErrorRule(op) && !op.decomposes(); }
@@ -149,7 +149,7 @@ absl::StatusOr<Tensors> BallArithmetic::Compute(const Op& op, absl::Span<const B
   std::vector<Array> operands;
   for (const Ball& input : inputs) operands.push_back(Of(input.value).As(ElementType::kF64));
   const Array sums = operands[0].Apply(*wide, absl::MakeSpan(operands).subspan(1));
-  LOWBIT_ASSIGN_OR_RETURN(Tensor result, sums.As(kF32).tensor());
+  LOWBIT_ASSIGN_OR_RETURN(Tensor result, sums.As(ElementType::kF32).tensor());
   return Tensors{std::move(result)};
 }
 
@@ -222,7 +222,9 @@ absl::StatusOr<SplitLevels> BallArithmetic::Split(const Op& op,
                            : count <= 1 << 16 ? ElementType::kU16
                            : count <= 1 << 24 ? ElementType::kI32
                                               : ElementType::kI64;
-  const auto limit = [&](double value) { return Ball{Tensor::Scalar(kF32, value), 0, {}, true}; };
+  const auto limit = [&](double value) {
+    return Ball{Tensor::Scalar(ElementType::kF32, value), 0, {}, true};
+  };
   const Ball& low = inputs[3];
   const Ball& high = inputs[4];
   const bool fixed = low.fixed && high.fixed;
@@ -253,7 +255,7 @@ absl::StatusOr<SplitLevels> BallArithmetic::Split(const Op& op,
 
 absl::StatusOr<Ball> BallArithmetic::Join(const SplitLevels& split, ElementType type) const {
   if (split.first.whole) {
-    LOWBIT_ASSIGN_OR_RETURN(const Ball levels, RoundedTo(kF32, split.levels));
+    LOWBIT_ASSIGN_OR_RETURN(const Ball levels, RoundedTo(ElementType::kF32, split.levels));
     LOWBIT_ASSIGN_OR_RETURN(const Ball codes, ApplyOne(kAdd, {levels, split.first}));
     return RoundedTo(type, codes);
   }

@@ -15,7 +15,6 @@
 namespace lowbit {
 namespace {
 
-constexpr ElementType kF32 = ElementType::kF32;
 constexpr double kLibraryError = 8 * kUlp;  // Of exp, tanh and the like.
 constexpr double kSnappedZero = 0x1p-16;    // Codes by which a rewrite may move a real zero point.
 constexpr double kTiny = 1e-37;             // Keeps a divisor from 0.
@@ -32,10 +31,10 @@ bool OnlyCopies(const Op& op) {
 }
 
 // Operands that say where, how many or which, such as shapes and indices, count as exact.
-class Rules {
+class ErrorRules {
  public:
-  Rules(const BallArithmetic& math, const Op& op, absl::Span<const Ball> inputs,
-        const Tensor& result, int index)
+  ErrorRules(const BallArithmetic& math, const Op& op, absl::Span<const Ball> inputs,
+             const Tensor& result, int index)
       : math_(math), op_(op), inputs_(inputs), result_{result}, index_(index) {}
 
   ErrorBound Bound() const {
@@ -68,7 +67,7 @@ class Rules {
   }
   // The rounding of an operand that is converted to f32.
   double Widening(size_t port) const {
-    return in(port).value && !IsLossless(in(port).value.element(), kF32) ? kUlp : 0;
+    return in(port).value && !IsLossless(in(port).value.element(), ElementType::kF32) ? kUlp : 0;
   }
 
   // The op itself, with `data` for operand 0.
@@ -84,7 +83,7 @@ class Rules {
     const Array result = math_.Real(result_);
     const Array lower = floor.is_zero() ? Real(0) - error : Max(Real(0) - error, floor);
     const auto shift = [&](const Array& x) {
-      return (x.Apply(op_, others).As(kF32) - result).Abs();
+      return (x.Apply(op_, others).As(ElementType::kF32) - result).Abs();
     };
     return Max(shift(lower), shift(Real(0) + error));
   }
@@ -250,8 +249,8 @@ class Rules {
     const int64_t length =
         SumLength(op_, in(0).value.type().shape, in(1).value.type().shape).value_or(0);
     const ElementType type = result_.value.element();
-    const bool native =
-        IsFloat(type) && type != ElementType::kF64 && (type != kF32 || length <= kLongestNativeSum);
+    const bool native = IsFloat(type) && type != ElementType::kF64 &&
+                        (type != ElementType::kF32 || length <= kLongestNativeSum);
     const double summing = native ? static_cast<double>(length + 1) * kUlp / 2 : 0;
 
     const Op in_f32 = [&]() -> Op {
@@ -386,7 +385,7 @@ bool Rounds(const Op& op, ElementType data) {
 
 ErrorBound BoundError(const BallArithmetic& math, const Op& op, absl::Span<const Ball> inputs,
                       const Tensor& result, int index) {
-  return Rules(math, op, inputs, result, index).Bound();
+  return ErrorRules(math, op, inputs, result, index).Bound();
 }
 
 }  // namespace lowbit

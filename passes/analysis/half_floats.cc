@@ -12,8 +12,6 @@
 namespace lowbit {
 namespace {
 
-constexpr ElementType kF32 = ElementType::kF32;
-
 std::vector<absl::string_view> HalfConstants(const Graph& outermost) {
   std::vector<absl::string_view> constants;
   ForEachNodeWithin(outermost, [&](const Graph& graph, NodeId node) {
@@ -30,7 +28,7 @@ void WidenType(Op& op) {
   const T* narrow = op.As<T>();
   if (narrow == nullptr || !IsHalf(narrow->type)) return;
   T wide = *narrow;
-  wide.type = kF32;
+  wide.type = ElementType::kF32;
   op = wide;
 }
 
@@ -114,7 +112,8 @@ absl::StatusOr<Op> HalfFloats::Prepare(const Graph& graph, NodeId node, bool sum
 }
 
 absl::Status HalfFloats::Overflow(ElementType type, const BallArithmetic& math, Ball& ball) const {
-  if (!Covers(type) || ball.fixed || ball.value.element() != kF32) return absl::OkStatus();
+  if (!Covers(type) || ball.fixed || ball.value.element() != ElementType::kF32)
+    return absl::OkStatus();
   if (std::isfinite(RoundTo(type, std::max(Magnitude(HullOf(ball.value)), 0.0)))) {
     return absl::OkStatus();
   }

@@ -44,7 +44,7 @@ std::string Names(const Ports& ports) {
 }
 
 // Whether every tensor that fits `shape` also fits `other`.
-bool Within(const Shape& shape, const Shape& other) {
+bool FitsWithin(const Shape& shape, const Shape& other) {
   if (!other.ranked()) return true;
   if (!shape.ranked() || shape.rank() != other.rank()) return false;
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -77,10 +77,10 @@ void ComparePorts(absl::string_view kind, const Ports& first, const Ports& secon
     // The shapes of outputs are compared as they are computed.
     const bool input = kind == "input";
     if ((typed && a.type.element != b.type.element) ||
-        (input && !Within(a.type.shape, b.type.shape))) {
+        (input && !FitsWithin(a.type.shape, b.type.shape))) {
       differ(a.name, "this ", kind, " is ", ToString(a.type), " in the first graph, but ",
              ToString(b.type), " in the second");
-    } else if (input && !Within(b.type.shape, a.type.shape)) {
+    } else if (input && !FitsWithin(b.type.shape, a.type.shape)) {
       interface.unchecked.push_back(absl::StrCat("input ", a.name, " as ", ToString(b.type),
                                                  ": the first graph takes only ",
                                                  ToString(a.type)));

@@ -7,13 +7,13 @@
 namespace lowbit {
 namespace {
 
-constexpr int64_t kChunk = 1 << 12;
+constexpr int64_t kScanChunk = 1 << 12;
 
 int64_t ChunkOf(const Tensor& tensor) {
   // Eight elements fill whole bytes, whatever their type.
   const int64_t grain = tensor.source() ? tensor.source()->grain() : 1;
   const int64_t unit = grain % 8 == 0 ? grain : 8 * grain;
-  return std::max(unit, kChunk / unit * unit);
+  return std::max(unit, kScanChunk / unit * unit);
 }
 
 // The bytes of `count` elements from `first` on, in place or in `buffer`.

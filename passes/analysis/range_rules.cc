@@ -54,9 +54,9 @@ Interval Quotient(const Interval& a, const Interval& b) {
   return result;
 }
 
-class Rules {
+class RangeRules {
  public:
-  Rules(const Graph& graph, NodeId node, int result, absl::Span<const Interval> operands)
+  RangeRules(const Graph& graph, NodeId node, int result, absl::Span<const Interval> operands)
       : graph_(graph),
         node_(node),
         op_(graph.op(node)),
@@ -277,7 +277,7 @@ Interval WithRoundoff(const Interval& range, ElementType type, double roundings,
 
 std::optional<Interval> RangeByRule(const Graph& graph, NodeId node, int result,
                                     absl::Span<const Interval> operands) {
-  return Rules(graph, node, result, operands).Range();
+  return RangeRules(graph, node, result, operands).Range();
 }
 
 }  // namespace lowbit

@@ -8,7 +8,7 @@ namespace {
 
 // Of the positions along the open axes of one input.
 constexpr double kUsualPositions = 1 << 14;
-constexpr double kMostPositions = 1 << 18;
+constexpr double kMostOpenPositions = 1 << 18;
 
 // For each of four samples: the batch, and then the other axes in turn.
 constexpr int64_t kWishes[4][5] = {
@@ -130,7 +130,7 @@ absl::StatusOr<Sizes> SizeSearch::Find(absl::Span<const Shape> shapes, const Siz
       const uint64_t most = random_() % 4 == 0 ? (random_() % 4 == 0 ? 256 : 48) : 12;
       sizes[axis.key] = static_cast<int64_t>(1 + random_() % most);
     }
-    if (open.Positions(sizes) > kMostPositions || absl::c_linear_search(tried, sizes)) continue;
+    if (open.Positions(sizes) > kMostOpenPositions || absl::c_linear_search(tried, sizes)) continue;
     tried.push_back(sizes);
     LOWBIT_ASSIGN_OR_RETURN(const double score, probe(sizes));
     // A tie moves on, unless that gives up a size that runs.

@@ -18,7 +18,7 @@
 namespace lowbit {
 namespace {
 
-constexpr int kMostOps = 64;
+constexpr int kMostTableOps = 64;
 constexpr int64_t kMostCodes = 256;
 constexpr int64_t kMostEntries = int64_t{1} << 20;
 
@@ -105,7 +105,7 @@ class Chain {
   Ints extents_;
   std::vector<NodeId> nodes_;  // Each after those that it reads.
   ValueId codes_ = kNoValue;
-  int fuel_ = kMostOps;
+  int fuel_ = kMostTableOps;
 };
 
 // Row by row, the results for each code from `first` on.

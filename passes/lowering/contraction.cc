@@ -169,32 +169,34 @@ absl::StatusOr<Outcome> LowerLayer(const RuleContext& context, const Layer& laye
   return patch;
 }
 
-enum class Kind : uint8_t { kMatMul, kConvolution, kGroupConvolution, kDeconvolution };
+enum class LayerKind : uint8_t { kMatMul, kConvolution, kGroupConvolution, kDeconvolution };
 
-Kind KindOf(const Layer& layer) {
+LayerKind KindOf(const Layer& layer) {
   const Convolution* convolution = layer.convolution();
-  if (convolution == nullptr) return Kind::kMatMul;
-  if (convolution->transposed) return Kind::kDeconvolution;
-  return convolution->groups == 1 ? Kind::kConvolution : Kind::kGroupConvolution;
+  if (convolution == nullptr) return LayerKind::kMatMul;
+  if (convolution->transposed) return LayerKind::kDeconvolution;
+  return convolution->groups == 1 ? LayerKind::kConvolution : LayerKind::kGroupConvolution;
 }
 
 }  // namespace
 
 void AddContractionRewrites(Rewrites& rewrites) {
-  const auto add = [&](const char* name, Kind kind, const char* meaning) {
+  const auto add = [&](const char* name, LayerKind kind, const char* meaning) {
     rewrites.push_back({name, Exactness::kReal, Stage::kLower, meaning,
-                        kind == Kind::kMatMul ? At<MatMul, Gemm>() : At<Convolution>(),
+                        kind == LayerKind::kMatMul ? At<MatMul, Gemm>() : At<Convolution>(),
                         [kind](const RuleContext& context, NodeId node) -> absl::StatusOr<Outcome> {
                           const std::optional<Layer> layer = Layer::Match(context.graph, node);
                           if (!layer || KindOf(*layer) != kind) return NoMatch{};
                           return LowerLayer(context, *layer);
                         }});
   };
-  add("lower-matmul", Kind::kMatMul, "Multiplies matrices of codes, and scales the integer sums.");
-  add("lower-convolution", Kind::kConvolution, "Convolves codes, and scales the integer sums.");
-  add("lower-group-convolution", Kind::kGroupConvolution,
+  add("lower-matmul", LayerKind::kMatMul,
+      "Multiplies matrices of codes, and scales the integer sums.");
+  add("lower-convolution", LayerKind::kConvolution,
+      "Convolves codes, and scales the integer sums.");
+  add("lower-group-convolution", LayerKind::kGroupConvolution,
       "The same with groups, each of which may have its own input scale.");
-  add("lower-deconvolution", Kind::kDeconvolution, "The same for a transposed convolution.");
+  add("lower-deconvolution", LayerKind::kDeconvolution, "The same for a transposed convolution.");
 }
 
 }  // namespace lowbit

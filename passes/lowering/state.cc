@@ -198,7 +198,7 @@ struct Rounding {
   bool operator==(const Rounding&) const = default;
 };
 
-std::optional<Rounding> MatchRounding(const Graph& graph, NodeId node) {
+std::optional<Rounding> MatchStateRounding(const Graph& graph, NodeId node) {
   const auto* op = graph.Match<FakeConvert>(node);
   if (op == nullptr) return std::nullopt;
   const ValueId shift_operand = graph.input(node, 2);
@@ -278,14 +278,14 @@ absl::StatusOr<Outcome> HoistFakeConvert(const RuleContext& context, NodeId node
   const Graph& graph = context.graph;
   const ValueId joined = graph.input(node, 0);
   const NodeId concat = graph.producer(joined);
-  const std::optional<Rounding> rounding = MatchRounding(graph, node);
+  const std::optional<Rounding> rounding = MatchStateRounding(graph, node);
   if (graph.Match<Concat>(concat) == nullptr || !rounding) return NoMatch{};
 
   std::vector<NodeId> twins;
   bool stored = false;
   for (const Use& use : graph.uses(joined)) {
     const auto* write = graph.Match<WriteState>(use.node);
-    if (MatchRounding(graph, use.node) == rounding) {
+    if (MatchStateRounding(graph, use.node) == rounding) {
       twins.push_back(use.node);
     } else if (write != nullptr &&
                PrivateRead(graph, FindVariable(graph, write->variable), concat)) {
@@ -325,7 +325,7 @@ absl::StatusOr<Outcome> LowerKvCache(const RuleContext& context, NodeId node) {
   const NodeId concat = graph.producer(joined);
   if (graph.Match<Concat>(concat) == nullptr) return NoMatch{};
   const ValueSpan parts = graph.inputs(concat);
-  const std::optional<Rounding> rounding = MatchRounding(graph, graph.producer(parts.front()));
+  const std::optional<Rounding> rounding = MatchStateRounding(graph, graph.producer(parts.front()));
   if (!rounding) return NoMatch{};
   const Variable variable = FindVariable(graph, graph.Match<WriteState>(node)->variable);
   const auto past = std::ranges::find_if(parts, [&](ValueId part) {
@@ -333,7 +333,7 @@ absl::StatusOr<Outcome> LowerKvCache(const RuleContext& context, NodeId node) {
   });
   if (past == parts.end()) return NoMatch{};
   for (const ValueId part : parts) {
-    if (MatchRounding(graph, graph.producer(part)) == rounding) continue;
+    if (MatchStateRounding(graph, graph.producer(part)) == rounding) continue;
     return Declined{.code = "cache-roundings-differ",
                     .reason = absl::StrCat(graph.Label(graph.producer(part)),
                                            " is not rounded like the rest of the cache"),

@@ -53,14 +53,14 @@ class Exponents {
 };
 
 // A float convolution or fully connected layer.
-struct Layer {
+struct WeightedLayer {
   NodeId node;
   Tensor weights;
 };
 
-absl::StatusOr<std::vector<Layer>> FindLayers(const RuleContext& context) {
+absl::StatusOr<std::vector<WeightedLayer>> FindLayers(const RuleContext& context) {
   const Graph& graph = context.graph;
-  std::vector<Layer> layers;
+  std::vector<WeightedLayer> layers;
   for (const NodeId node : graph.Order()) {
     if (graph.Match<MatMul>(node) == nullptr && graph.Match<Convolution>(node) == nullptr) continue;
     const size_t ports = graph.Match<MatMul>(node) != nullptr ? 2 : 3;
@@ -147,9 +147,9 @@ absl::Status ChooseNetworkScale(PassContext& pass) {
   LOWBIT_RETURN_IF_ERROR(CheckInputRanges(context));
   if (!context.options.scale_factors.empty()) return RequestNamedFactors(pass);
   if (graph.parameters().size() != 1) return absl::OkStatus();
-  LOWBIT_ASSIGN_OR_RETURN(const std::vector<Layer> layers, FindLayers(context));
+  LOWBIT_ASSIGN_OR_RETURN(const std::vector<WeightedLayer> layers, FindLayers(context));
   Exponents exponents;
-  for (const Layer& layer : layers) {
+  for (const WeightedLayer& layer : layers) {
     exponents.Add(layer.weights);
     if (&layer == &layers.front() && exponents.mean() >= kSmallExponent) return absl::OkStatus();
   }
@@ -159,7 +159,7 @@ absl::Status ChooseNetworkScale(PassContext& pass) {
 }
 
 // Whether the first layer sees several channels of raw input, such as pixels up to 255.
-bool SeesRawChannels(const Graph& graph, const Layer& first) {
+bool SeesRawChannels(const Graph& graph, const WeightedLayer& first) {
   constexpr double kNormalizingScale = 0.1;
   if (graph.Match<Convolution>(first.node) != nullptr && first.weights.extents()[1] == 1) {
     return false;
@@ -179,10 +179,10 @@ bool SeesRawChannels(const Graph& graph, const Layer& first) {
 }
 
 // The exponent by which to lift the weights of each layer.
-std::vector<int> ChooseLifts(const Graph& graph, absl::Span<const Layer> layers) {
+std::vector<int> ChooseLifts(const Graph& graph, absl::Span<const WeightedLayer> layers) {
   std::vector<int> lifts;
   int caution = 0;
-  for (const Layer& layer : layers) {
+  for (const WeightedLayer& layer : layers) {
     Exponents exponents;
     exponents.Add(layer.weights);
     int lift = std::min(kMostHalfExponent - exponents.most(), -exponents.mean());
@@ -199,9 +199,10 @@ absl::Status ScaleLayerWeights(PassContext& pass) {
   const RuleContext& context = pass.context();
   const Graph& graph = context.graph;
   if (!context.options.scale_factors.empty()) return absl::OkStatus();
-  LOWBIT_ASSIGN_OR_RETURN(std::vector<Layer> layers, FindLayers(context));
+  LOWBIT_ASSIGN_OR_RETURN(std::vector<WeightedLayer> layers, FindLayers(context));
   // Weights that are stored as f16 have no digits left to save.
-  std::erase_if(layers, [](const Layer& l) { return l.weights.element() == ElementType::kF16; });
+  std::erase_if(layers,
+                [](const WeightedLayer& l) { return l.weights.element() == ElementType::kF16; });
   const std::vector<int> lifts = ChooseLifts(graph, layers);
   if (std::ranges::none_of(lifts, [](int lift) { return lift >= 1; })) return absl::OkStatus();
   LOWBIT_ASSIGN_OR_RETURN(const std::vector<double> headroom, FindHeadroom(context));

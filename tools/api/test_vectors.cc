@@ -21,7 +21,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Captured = absl::flat_hash_map<ValueId, Tensor>;
 
-constexpr int kVersion = 1;
+constexpr int kIndexVersion = 1;
 constexpr size_t kMaxLabelLength = 100;
 
 // Adds the decomposition of a requantized op beside it, and returns the sums in there.
@@ -102,7 +102,7 @@ class Dump {
         entry["file"] = std::filesystem::path(paths.at(entry["file"])).filename().string();
       }
     }
-    const Json index = {{"version", kVersion}, {"layers", layers_}};
+    const Json index = {{"version", kIndexVersion}, {"layers", layers_}};
     // Names come from the model, and need not be UTF-8.
     return WriteFile(IndexPath(folder),
                      index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",

@@ -11,22 +11,22 @@
 namespace lowbit {
 namespace {
 
-using Row = std::vector<std::string>;
+using TextRow = std::vector<std::string>;
 
 // A longer cell pushes its own row aside rather than widening all of them.
 constexpr size_t kMaxColumnWidth = 64;
 constexpr size_t kReasonsInSummary = 5;
 
-std::string AlignColumns(std::vector<Row> rows) {
+std::string AlignColumns(std::vector<TextRow> rows) {
   std::vector<size_t> widths(rows.front().size());
-  for (Row& row : rows) {
+  for (TextRow& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
       row[i] = Printable(row[i]);
       widths[i] = std::max(widths[i], std::min(row[i].size(), kMaxColumnWidth));
     }
   }
   std::string text;
-  for (const Row& row : rows) {
+  for (const TextRow& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&text, "%-*s  ", static_cast<int>(widths[i]), row[i]);
     }
@@ -141,14 +141,14 @@ std::string DescribeAudit(const Report& report, size_t most_listed) {
 
 std::string RescaledTable(const Report& report) {
   if (!report.integer_only || report.integer_only->rescaled.empty()) return "";
-  std::vector<Row> rows = {{"RESCALED QUANTIZER", "ERROR IN STEPS", "CODES APART", "LAYERS"}};
+  std::vector<TextRow> rows = {{"RESCALED QUANTIZER", "ERROR IN STEPS", "CODES APART", "LAYERS"}};
   for (const IntegerAudit::Rescaled& quantizer : report.integer_only->rescaled) {
     rows.push_back({quantizer.name, absl::StrFormat("%.3g", quantizer.error),
                     absl::StrCat(CodesApart(quantizer.error)),
                     absl::StrJoin(quantizer.layers, ", ")});
   }
   if (std::all_of(rows.begin() + 1, rows.end(),
-                  [](const Row& row) { return row.back().empty(); })) {
+                  [](const TextRow& row) { return row.back().empty(); })) {
     rows.front().back().clear();
   }
   return AlignColumns(rows) + "\n";
@@ -167,7 +167,7 @@ std::string SummarizeFiles(const Lowering& lowering) {
 
 std::string LayerTable(const Report& report) {
   if (report.layers.empty()) return "";
-  std::vector<Row> rows = {{"LAYER", "OP", "RESULT", "TYPES", "SUM BITS", "PAIRS IN 16 BITS"}};
+  std::vector<TextRow> rows = {{"LAYER", "OP", "RESULT", "TYPES", "SUM BITS", "PAIRS IN 16 BITS"}};
   for (const LayerReport& layer : report.layers) {
     rows.push_back({layer.name, layer.op, layer.integer ? "integer" : "float", LayerTypes(layer),
                     SumBits(layer), std::string(PairSafety(layer))});
@@ -220,7 +220,7 @@ std::string DescribeLog(const PassLog& log) {
 }
 
 std::string ListRewrites(const Registry& registry) {
-  std::vector<Row> rows = {{"NAME", "CLASS", "DEFAULT", "MEANING"}};
+  std::vector<TextRow> rows = {{"NAME", "CLASS", "DEFAULT", "MEANING"}};
   for (const Rewrite& rewrite : registry.rewrites) {
     rows.push_back({rewrite.name, std::string(ClassLetter(rewrite.exactness)),
                     RunsByDefault(rewrite) ? "on" : "off", rewrite.meaning});

@@ -108,7 +108,7 @@ struct CodeRange {
   }
 };
 
-CodeRange ReadRange(NodeReader& n) {
+CodeRange ReadCodeRange(NodeReader& n) {
   return {n.attributes().IntOr("signed", 1) != 0, n.attributes().IntOr("narrow", 0) != 0};
 }
 
@@ -143,7 +143,7 @@ bool HasInputs(NodeReader& n, int count) {
 
 // (x, scale, zero, bits)
 Values ReadQuant(NodeReader& n) {
-  const CodeRange range = ReadRange(n);
+  const CodeRange range = ReadCodeRange(n);
   const Quantize::Rounding rounding = ReadRounding(n, "ROUND");
   if (!HasInputs(n, 4)) return {};
   const ValueId scale = Scale(n, 1);
@@ -177,7 +177,7 @@ Values ReadBipolarQuant(NodeReader& n) {
 // Version 1 is (x, scale, zero, in_bits, out_bits): it drops low bits, and neither clamps nor
 // rescales. Version 2 is (x, scale, zero, in_bits, out_scale, out_bits).
 Values ReadTrunc(NodeReader& n) {
-  const CodeRange range = ReadRange(n);
+  const CodeRange range = ReadCodeRange(n);
   const Quantize::Rounding rounding = ReadRounding(n, "FLOOR");
   const bool rescales = n.input_count() > 5;
   if (!HasInputs(n, rescales ? 6 : 5)) return {};

@@ -33,7 +33,7 @@ struct Wiring {
   bool expressible = true;
 };
 
-const TensorType& ParameterType(const Graph& graph, int index) {
+const TensorType& BodyInputType(const Graph& graph, int index) {
   return graph.type(graph.output(graph.parameters()[index]));
 }
 
@@ -101,7 +101,7 @@ absl::StatusOr<Wiring> ReadWiring(pugi::xml_node map, const ReadBody& body, Laye
       continue;
     }
     Wire wire = {.index = index, .outer = layer.inputs()[port], .fed_by = fed_by[index]};
-    ReadSlicing(entry, ParameterType(body.graph, index).shape, layer.builder().shape(wire.outer),
+    ReadSlicing(entry, BodyInputType(body.graph, index).shape, layer.builder().shape(wire.outer),
                 wire, wiring);
     (wire.axis          ? wiring.sliced
      : wire.fed_by >= 0 ? wiring.carried
@@ -266,7 +266,7 @@ absl::StatusOr<Values> ImportLoop(const Graph& body, const Wiring& wiring, Layer
   b.Input("", {ElementType::kBool, {}});
   rewirer.Feed(wiring.carried);
   if (wiring.iteration >= 0) {
-    const TensorType& wanted = ParameterType(body, wiring.iteration);
+    const TensorType& wanted = BodyInputType(body, wiring.iteration);
     if (wanted.rank() == 1) iteration = b.Add(Reshape{{1}}, {iteration});
     rewirer.SetArgument(wiring.iteration, b.ConvertTo(iteration, wanted.element));
   }

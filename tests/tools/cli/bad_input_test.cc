@@ -8,7 +8,7 @@ namespace lowbit {
 namespace {
 
 // Just enough of onnx.proto to write broken models. Each function gives fields of a GraphProto.
-std::string Field(int number, const std::string& payload) {
+std::string LengthField(int number, const std::string& payload) {
   std::string bytes;
   protozero::pbf_writer(bytes).add_bytes(number, payload);
   return bytes;
@@ -21,27 +21,29 @@ std::string Number(int number, int64_t value) {
 }
 
 std::string FloatVector(const std::string& name, int length) {
-  return Field(1, name) + Field(2, Field(1, Number(1, 1) + Field(2, Field(1, Number(1, length)))));
+  return LengthField(1, name) +
+         LengthField(
+             2, LengthField(1, Number(1, 1) + LengthField(2, LengthField(1, Number(1, length)))));
 }
 
 std::string Input(const std::string& name, int length) {
-  return Field(11, FloatVector(name, length));
+  return LengthField(11, FloatVector(name, length));
 }
 
 std::string Sum(const std::string& result, const std::string& a, const std::string& b) {
-  return Field(1, Field(1, a) + Field(1, b) + Field(2, result) + Field(3, "make_" + result) +
-                      Field(4, "Add"));
+  return LengthField(1, LengthField(1, a) + LengthField(1, b) + LengthField(2, result) +
+                            LengthField(3, "make_" + result) + LengthField(4, "Add"));
 }
 
 std::string Weight(const std::string& name, int length, int bytes) {
-  return Field(5,
-               Number(1, length) + Number(2, 1) + Field(8, name) + Field(9, std::string(bytes, 0)));
+  return LengthField(5, Number(1, length) + Number(2, 1) + LengthField(8, name) +
+                            LengthField(9, std::string(bytes, 0)));
 }
 
 // A model from x: f32[4] to y: f32[4].
 std::string OnnxModel(const std::string& graph) {
-  return Number(1, 8) + Field(8, Number(2, 13)) +
-         Field(7, Input("x", 4) + graph + Field(12, FloatVector("y", 4)));
+  return Number(1, 8) + LengthField(8, Number(2, 13)) +
+         LengthField(7, Input("x", 4) + graph + LengthField(12, FloatVector("y", 4)));
 }
 
 class BadInput : public Workspace {

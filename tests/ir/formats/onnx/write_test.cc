@@ -195,7 +195,7 @@ absl::StatusOr<std::string> Rewritten(const std::string& file) {
   return Encode(model);
 }
 
-std::string X() { return Input("x", kFloat, {2, 2}); }
+std::string SquareX() { return Input("x", kFloat, {2, 2}); }
 
 // A node that only operator set 21 can hold.
 std::string NewerNode() {
@@ -205,7 +205,7 @@ std::string NewerNode() {
 
 TEST(OnnxWrite, UndoesTheReshapeOfAComputedScale) {
   ASSERT_OK_AND_ASSIGN(const std::string file,
-                       Rewritten(ModelFile(X() + Input("s", kFloat, {2}) +
+                       Rewritten(ModelFile(SquareX() + Input("s", kFloat, {2}) +
                                            Node("QuantizeLinear", "x,s", "y") + Output("y"))));
   EXPECT_EQ(NodeTypes(file), "QuantizeLinear");
 }
@@ -262,7 +262,7 @@ TEST(OnnxWrite, KeepsWhatItDoesNotKnow) {
   ASSERT_OK_AND_ASSIGN(
       const std::string file,
       Rewritten(ModelFile(
-          X() + Text(11, Text(1, "list") + sequence + Text(3, "input doc")) +
+          SquareX() + Text(11, Text(1, "list") + sequence + Text(3, "input doc")) +
               Node("Custom", "list,,x", "a,,b",
                    Domain("test") + Text(3, "node") + Text(6, "node doc") + Pair(9, "k", "v") +
                        type_attribute + IntsAttribute("empty", {}) + GraphAttribute("body", body)) +
@@ -297,7 +297,7 @@ TEST(OnnxWrite, WritesASharedConstantOnce) {
   ASSERT_OK_AND_ASSIGN(
       const std::string file,
       Rewritten(ModelFile(
-          X() + Input("c", kBoolean, {}) + Floats("w", {2}, {1, 2}) +
+          SquareX() + Input("c", kBoolean, {}) + Floats("w", {2}, {1, 2}) +
           Node("If", "c", "a", branch("then_branch", "Add") + branch("else_branch", "Sub")) +
           Node("Mul", "a,w", "y") + Output("y"))));
   EXPECT_EQ(MainGraph(file).initializers.size(), 1);
@@ -323,8 +323,8 @@ TEST(OnnxWrite, OutputsKeepTheirNames) {
 TEST(OnnxWrite, RaisesOpaqueNodesToo) {
   ASSERT_OK_AND_ASSIGN(
       const Model model,
-      Decode(ModelFile(X() + Node("ReduceL1", "x", "y", IntsAttribute("axes", {1})) + Output("y") +
-                       NewerNode())));
+      Decode(ModelFile(SquareX() + Node("ReduceL1", "x", "y", IntsAttribute("axes", {1})) +
+                       Output("y") + NewerNode())));
   ASSERT_OK_AND_ASSIGN(const EncodedModel encoded, EncodeOnnx(model, ""));
   EXPECT_THAT(encoded.notes, ElementsAre(HasSubstr("from 13 to 21 for DequantizeLinear")));
   const std::string file = encoded.files[0].ToString();
@@ -334,9 +334,10 @@ TEST(OnnxWrite, RaisesOpaqueNodesToo) {
 }
 
 TEST(OnnxWrite, RefusesToRaiseAnOpWhoseMeaningChanged) {
-  EXPECT_ERROR(Rewritten(ModelFile(
-                   X() + Node("GroupNormalization", "x,x,x", "y") + Output("y") + NewerNode(), 18)),
-               "cannot convert this GroupNormalization");
+  EXPECT_ERROR(
+      Rewritten(ModelFile(
+          SquareX() + Node("GroupNormalization", "x,x,x", "y") + Output("y") + NewerNode(), 18)),
+      "cannot convert this GroupNormalization");
 }
 
 TEST(OnnxWrite, NamesStateThatItCannotHold) {
