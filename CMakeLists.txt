@@ -9,6 +9,7 @@ option(LOWBIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(LOWBIT_BUILD_FUZZERS "Build the libFuzzer targets (needs clang)" OFF)
 option(LOWBIT_BUILD_PYTHON "Build the Python module" OFF)
 option(LOWBIT_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(LOWBIT_UNITY_BUILD "Compile the files of each folder as one unit" ON)
 set(LOWBIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -25,6 +26,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/flags.cmake)
 include(cmake/static_link.cmake)
+include(cmake/unity.cmake)
 
 # Includes read "lowbit/ir/graph.h" here as they do when installed.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/lowbit)
@@ -42,12 +44,14 @@ set_target_properties(lowbit PROPERTIES
   DEFINE_SYMBOL "")
 target_compile_features(lowbit PUBLIC cxx_std_20)
 target_include_directories(lowbit PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+set(lowbit_abseil absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::inlined_vector
+                  absl::span absl::status absl::statusor absl::str_format absl::strings)
 target_link_libraries(lowbit
-  PUBLIC absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::inlined_vector absl::span
-         absl::status absl::statusor absl::str_format absl::strings
+  PUBLIC ${lowbit_abseil}
   PRIVATE pugixml::pugixml ${lowbit_minizip} Threads::Threads
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>)
 target_precompile_headers(lowbit PRIVATE ${lowbit_common_headers})
+lowbit_compile_by_folder(lowbit)
 add_subdirectory(kernels)
 add_subdirectory(passes/targets)
 
@@ -56,6 +60,7 @@ add_library(lowbit_testing STATIC ${sources})
 add_library(lowbit::testing ALIAS lowbit_testing)
 set_target_properties(lowbit_testing PROPERTIES EXPORT_NAME testing)
 target_link_libraries(lowbit_testing PUBLIC lowbit)
+lowbit_compile_by_folder(lowbit_testing)
 if(NOT LOWBIT_INSTALL)
   set_target_properties(lowbit_testing PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

@@ -1,10 +1,15 @@
 # Without contraction, results are the same bits on every CPU.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition)
 
+# Only kernels/ gains from -O3, and asks for it.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
 if(PROJECT_IS_TOP_LEVEL)
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
-  # GCC warns whenever an absl::InlinedVector copies its unused storage. Clang still checks ours.
-  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
+  # GCC warns whenever an absl::InlinedVector copies its unused storage, and when it has merged the
+  # identical destructors of two of different size. Clang still checks ours.
+  add_compile_options(
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-Wno-array-bounds>")
 endif()
 
 # Precompiled headers shorten a cold build, but defeat a compiler cache.

@@ -1,6 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-target_sources(lowbit PRIVATE ${sources})
-target_link_libraries(lowbit PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
+add_library(lowbit_kernels OBJECT ${sources})
+target_include_directories(lowbit_kernels PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_link_libraries(lowbit_kernels PRIVATE ${lowbit_abseil} Eigen3::Eigen Threads::Threads)
+target_compile_options(lowbit_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
+target_precompile_headers(lowbit_kernels PRIVATE ${lowbit_common_headers})
+lowbit_compile_by_folder(lowbit_kernels)
+target_sources(lowbit PRIVATE $<TARGET_OBJECTS:lowbit_kernels>)
 
 # Compiles isa/ for one instruction set. Its code and its copy of Eigen get namespaces of their own,
 # so that the linker cannot give one set's inline functions to another. It is optimised in every

@@ -13,12 +13,14 @@ target_link_libraries(lowbit_test_support PUBLIC
 target_precompile_headers(lowbit_test_support PRIVATE ${lowbit_common_headers} <gtest/gtest.h>)
 set_source_files_properties(support/source_path.cc PROPERTIES
   COMPILE_DEFINITIONS LOWBIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+lowbit_compile_by_folder(lowbit_test_support)
 
 # One program per folder: tests/ir/ops/*_test.cc become bin/ir_ops_test.
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cc)
 if(NOT TARGET lowbit_cli)
   list(FILTER tests EXCLUDE REGEX /tests/tools/cli/)
 endif()
+set(programs "")
 foreach(source ${tests})
   cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE relative)
   cmake_path(GET relative PARENT_PATH folder)
@@ -28,6 +30,7 @@ foreach(source ${tests})
     target_link_libraries(${program} PRIVATE lowbit_test_support GTest::gtest_main)
     target_precompile_headers(${program} REUSE_FROM lowbit_test_support)
     add_test(NAME ${program} COMMAND ${program})
+    list(APPEND programs ${program})
   endif()
   target_sources(${program} PRIVATE ${source})
 endforeach()
@@ -36,6 +39,10 @@ if(TARGET tools_cli_test)
   target_sources(tools_cli_test PRIVATE tools/cli/workspace.cc)
   add_dependencies(tools_cli_test lowbit_cli)
 endif()
+
+foreach(program ${programs})
+  lowbit_compile_by_folder(${program})
+endforeach()
 
 if(TARGET lowbit_python)
   add_test(NAME python_test COMMAND ${lowbit_python_command} -m pytest -q -p no:cacheprovider

@@ -13,6 +13,7 @@ set_target_properties(lowbit_python PROPERTIES
   OUTPUT_NAME _lowbit LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_definitions(lowbit_python PRIVATE LOWBIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lowbit_python PRIVATE lowbit)
+lowbit_compile_by_folder(lowbit_python)
 # Other modules in the process bring their own Abseil and Eigen.
 target_link_options(lowbit_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
