@@ -85,6 +85,8 @@ UNSAFE_GROUPS = {
     "count_padding=true}" + quantized("y", "p", 0.0311),
     "a grid for each channel": f"%q = quantize(%a, {PER_AXIS}) %d = dequantize(%q, {PER_AXIS})"
     "%s = sigmoid(%d)" + quantized("y", "s", 0.004, 0),
+    "factors of both signs": "%t = tanh(%a) %d = divide(%t, f32[1,4,1,1]{0.7, -0.9, 1.1, -2})"
+    + quantized("y", "d", 0.011),
     "a float bias": weights("w", 3, 4, 1, 1, most=9)
     + "%c = convolution(%a, %w, f32[3]{0.00003})"
     + quantized("y", "c", 0.00011),

@@ -209,7 +209,7 @@ class Guard {
     const bool transposed = Attribute<std::string>(layer, "transpose_b") == "true";
     if (const ValueId blocks = OperandOf(Input(1), "Reshape"); blocks != kNoValue) {
       const Shape& shape = graph_.shape(blocks);
-      return shape.rank() == 3 &&
+      return shape.rank() == 3 && shape[transposed ? 1 : 0] != 1 &&
              shape[transposed ? 0 : 2] == graph_.shape(Input(1))[transposed ? 0 : 1];
     }
     const ValueId scale = OperandOf(Input(1), "Multiply", 1);
@@ -284,11 +284,22 @@ class Guard {
                                            : fuses && role != Role::kInert && At(data).clamped;
   }
 
+  // A factor goes into the limits of a FakeQuantize, which is right only if it is positive.
+  bool MayNegate(ValueId value) const {
+    const std::string& type = graph_.Match<Opaque>(value)->type;
+    if (type != "Multiply" && type != "Divide") return false;
+    return absl::c_none_of(graph_.inputs(graph_.producer(value)), [&](ValueId operand) {
+      const Tensor* factor = graph_.constant(operand);
+      return factor != nullptr && absl::c_all_of(factor->ToReals(), [](double x) { return x > 0; });
+    });
+  }
+
   bool MayFuseQuantizer() const {
     const Origin input = At(0);
     if (holds_.unlowered() && !input.scaled()) return true;
     if (input.reduced || input.clamped) return false;
     if (!input.scaled()) {
+      if (input.kind == Kind::kFactor && MayNegate(Input(0))) return false;
       const auto is_single = [&](int port) { return graph_.shape(Input(port)).elements() == 1; };
       if (is_single(1) && is_single(2)) return true;
       // One that varies is raised above a Concat, or fused into a MatMul, along the wrong axis.
