@@ -222,8 +222,11 @@ absl::StatusOr<bool> Pairing::AddCandidate(Site& site) {
               .Apply(Concat{cropped->axis}, {Array(*evaluator_, cropped->padding)});
       LOWBIT_ASSIGN_OR_RETURN(corrected, joined.Materialize());
     }
+    // Among few codes, one that a tie has moved can also pass for a shift of them all.
+    const bool near_tie = HasError(site.value.ball) || HasError(references_[index].value.ball);
     const bool guessed =
-        site.of_codes && match->comparison.differing() > 0 && match->comparison.unclamped < kMany;
+        site.of_codes && match->comparison.unclamped < kMany &&
+        (match->comparison.differing() > 0 || (near_tie && site.tensor().size() < kFewOf));
     // A tensor that the candidate computes twice is counted once.
     if (!paired_[index]) {
       pairs_.push_back({index,

@@ -59,7 +59,12 @@ ValueId Layer::AddBias(Patch& patch, ValueId product) const {
   if (const auto* gemm = graph_->Match<Gemm>(node_)) {
     if (gemm->beta == 0) return product;
     if (gemm->beta != 1) {
-      bias = patch.Add(kMultiply, {bias, patch.Scalar(graph_->element(bias), gemm->beta)});
+      // In f16, neither beta nor its product with the bias would be exact.
+      const ElementType real = patch.element(product);
+      const ElementType working = WorkingType(real);
+      bias =
+          patch.Add(kMultiply, {patch.ConvertTo(bias, working), patch.Scalar(working, gemm->beta)});
+      return patch.ConvertTo(patch.Add(kAdd, {patch.ConvertTo(product, working), bias}), real);
     }
   } else {
     Ints extents(shape(1).rank(), 1);

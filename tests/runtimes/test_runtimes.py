@@ -87,6 +87,9 @@ UNSAFE_GROUPS = {
     "%s = sigmoid(%d)" + quantized("y", "s", 0.004, 0),
     "factors of both signs": "%t = tanh(%a) %d = divide(%t, f32[1,4,1,1]{0.7, -0.9, 1.1, -2})"
     + quantized("y", "d", 0.011),
+    "a quantized constant": f"%q = quantize(%x, {PER_AXIS}) %d = dequantize(%q, {PER_AXIS})"
+    + weights("c", 7, 1)
+    + "%y = add(%c, %d)",
     "a float bias": weights("w", 3, 4, 1, 1, most=9)
     + "%c = convolution(%a, %w, f32[3]{0.00003})"
     + quantized("y", "c", 0.00011),

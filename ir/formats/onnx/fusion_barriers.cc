@@ -102,6 +102,7 @@ struct Origin {
   bool moved = false;      // By an op that a quantizer may cross or absorb.
   bool product = false;    // Of a MatMul, which an Add would turn into a Gemm.
   bool convolved = false;  // Of a Conv, which is never dropped.
+  bool shown = false;      // Whether it, or what it was moved from, is an output of its graph.
   int dequantize = -1;
   int identity = -1;  // The node that makes it, if that is an Identity.
   double step = 0;    // Of a fusable result: the real value of one unit of its integer arithmetic.
@@ -119,6 +120,7 @@ class Guard {
     for (node_ = 0; node_ < count; ++node_) {
       if (!node().is_live) continue;
       Origin origin = Visit();
+      origin.shown |= node().output_count > 0 && program_.wires[node().first_output].is_port;
       origin.identity = node().type == "Identity" ? node_ : -1;
       std::fill_n(origins_.begin() + node().first_output, node().output_count, origin);
     }
@@ -210,8 +212,9 @@ class Guard {
     constexpr double kMostGain = 256;
     const Origin input = At(0);
     const std::optional<PlainGrid> grid = GridOf(node(), ValueId{node().first_output});
-    // Two grids in a row would be merged into a third.
-    const bool safe = (input.kind == Kind::kReal && (grid || !input.moved)) ||
+    // A quantizer that moves up would round an output on its way. Two grids in a row would be
+    // merged into a third.
+    const bool safe = (input.kind == Kind::kReal && (!input.moved || (grid && !input.shown))) ||
                       (grid && (grid == GridAt(0) || (input.kind == Kind::kFusable &&
                                                       input.step < kMostGain * grid->scale)));
     if (!safe) Block(0);

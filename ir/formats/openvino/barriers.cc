@@ -336,6 +336,11 @@ class Guard {
     const bool commutes = adds || layer.type == "Multiply";
     const int data = commutes && At(0).kind == Kind::kConstant ? 1 : 0;
     if (At(1 - data).kind == Kind::kConstant) {
+      // The scale of a quantized constant would be moved like any other.
+      if (At(1 - data).packed && !holds_.unlowered() &&
+          OperandOf(Input(1 - data), "Multiply") != kNoValue) {
+        blocked_.insert({node_, 1 - data});
+      }
       if (At(data).scaled() && IsPerChannel(1 - data, data)) return At(data);
       const bool enlarges = graph_.shape(Input(1 - data)).rank() > graph_.shape(Input(data)).rank();
       Block(enlarges ? Kind::kFactor : Kind::kCodes);

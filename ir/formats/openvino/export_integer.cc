@@ -165,6 +165,13 @@ Values ExportIntegerLayer(const Convolution& op, const Site& site) {
   const Tensor* kernel = b.constant(weights.value);
   if (!HasKernel(site, data, weights) || kernel == nullptr || (op.transposed && op.groups > 1))
     return InFloat(site);
+  // The kernel for few channels miscomputes a strided row that holds just one window.
+  const Shape& result = site.types[0].shape;
+  if (!op.transposed && !IsDepthwise(op, site.shape(1)) && kernel->extents()[1] < 4 &&
+      kernel->extents().back() > 1 && result.ranked() && result.dims().back() == 1 &&
+      !op.window.strides.empty() && op.window.strides.back() > 1) {
+    return InFloat(site);
+  }
   data = Unsigned(b, data);
   Convolution product = op;
   product.type = kUnknown;

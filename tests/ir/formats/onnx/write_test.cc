@@ -359,6 +359,16 @@ TEST(OnnxWrite, PutsOneBarrierBetweenTwoGridsHoweverOftenItIsWritten) {
   EXPECT_EQ(NodeTypes(second), NodeTypes(file));
 }
 
+TEST(OnnxWrite, KeepsAQuantizerFromMovingAboveAnOutput) {
+  ASSERT_OK_AND_ASSIGN(Graph graph, lowbit::ParseGraph(R"(graph(%x: f32[2,3]) {
+    %t = transpose(%x)
+    %r = reshape(%t) {shape=[6]}
+    %q = quantize(%r, f32{0.5})
+    return %t, %q })"));
+  ASSERT_OK_AND_ASSIGN(const std::string file, Encode(Model{std::move(graph)}));
+  EXPECT_EQ(NodeTypes(file), "Transpose Reshape Max QuantizeLinear");
+}
+
 TEST(OnnxWrite, WritesEqualConstantsOnce) {
   const auto size_with = [](int second) {
     const absl::StatusOr<Graph> graph = lowbit::ParseGraph(
