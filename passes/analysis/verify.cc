@@ -244,6 +244,7 @@ class Verifier {
       check.largest_difference = std::max(check.largest_difference, comparison.largest_difference);
       if (finding.failed() && !result_.divergence) result_.divergence = Describe(finding, check);
       if (comparison.loose) {
+        result_.blurred_by_half = coarsest_ > kUlp;
         Note(
             absl::StrCat(check.name, " differs widely, but float error cannot be ruled out there"));
       }

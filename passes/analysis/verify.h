@@ -75,8 +75,10 @@ struct Verification {
   std::vector<OutputAgreement> outputs;
   // Quantizers of the reference without a counterpart. They are checked as part of what follows.
   std::vector<std::string> unpaired;
-  std::vector<std::string> renamed;     // Inputs and outputs that were paired by position alone.
-  std::vector<std::string> unchecked;   // What could not be checked, and why. A sentence each.
+  std::vector<std::string> renamed;    // Inputs and outputs that were paired by position alone.
+  std::vector<std::string> unchecked;  // What could not be checked, and why. A sentence each.
+  // Whether some of those are differences that rounding to f16 or bf16 could explain.
+  bool blurred_by_half = false;
   std::vector<PassLog::Applied> lossy;  // The lossy rewrites whose bounds were granted.
 
   Verdict verdict() const;

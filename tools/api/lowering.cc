@@ -1,5 +1,7 @@
 #include "lowbit/tools/api/lowering.h"
 
+#include <array>
+
 #include "absl/strings/match.h"
 #include "lowbit/tools/api/advice.h"
 #include "lowbit/tools/api/hints.h"
@@ -139,6 +141,19 @@ absl::StatusOr<Verification> RunVerification(const Graph& reference, const Graph
     };
   }
   absl::StatusOr<Verification> verification = Verify(reference, candidate, evaluator, options);
+  // Where terms cancel, f16 leaves only noise to compare. In f32 the graphs can still be told
+  // apart.
+  if (verification.ok() && verification->blurred_by_half &&
+      verification->verdict() == Verification::Verdict::kIncomplete) {
+    const Pipeline pipeline(Registry::Standard(), 1);
+    std::array<Graph, 2> wide = {reference, candidate};
+    for (Graph& graph : wide) {
+      LOWBIT_RETURN_IF_ERROR(pipeline.RunRewrites(graph, {"widen-half"}, {}).status());
+    }
+    const absl::StatusOr<Verification> second = Verify(wide[0], wide[1], evaluator, options);
+    if (second.ok() && second->verdict() == Verification::Verdict::kPassed)
+      verification->unchecked.clear();
+  }
   LOWBIT_RETURN_IF_ERROR(Tell(evaluator.progress()));
   return verification;
 }

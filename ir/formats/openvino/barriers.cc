@@ -120,7 +120,10 @@ class Guard {
 
  private:
   ValueId Input(int port) const { return graph_.input(node_, port); }
-  Origin At(int port) const { return Of(Input(port)); }
+  Origin At(int port) const {
+    const Origin origin = Of(Input(port));
+    return origin.kind != Kind::kConstant && blocked_.contains({node_, port}) ? Origin() : origin;
+  }
   Origin Of(ValueId value) const { return value == kNoValue ? Origin() : origins_[Index(value)]; }
 
   // Cuts the node off from all scales.
@@ -177,10 +180,7 @@ class Guard {
               .packed = At(0).packed || BitWidth(from) <= (IsInteger(from) ? 16 : 8)};
     }
     if (!holds_.quantizer && RoleOf(layer) != Role::kProduct) return {};
-    if (SharesScale(0) || SharesScale(1)) {
-      Block();
-      if (RoleOf(layer) != Role::kQuantizer && RoleOf(layer) != Role::kProduct) return {};
-    }
+    if (SharesScale(0) || SharesScale(1)) Block();
     switch (RoleOf(layer)) {
       case Role::kInert:
         return {};

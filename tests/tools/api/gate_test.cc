@@ -27,6 +27,18 @@ std::string OneOp(const char* domain, const char* type, const char* in, const ch
                       type, "\", version=1, results=[", out, "[2]]} @odd return %y }");
 }
 
+TEST(Verdict, TermsThatCancelInHalfAreComparedInFull) {
+  ASSERT_OK_AND_ASSIGN(Graph graph, ParseGraph(R"(graph(%q: u8[64]) {
+    %x = dequantize(%q, f16{0.0313}) {type=f16}
+    %a = multiply(%x, f16{3})
+    %b = divide(%a, f16{3.002})
+    %y = subtract(%b, %x)
+    return %y })"));
+  ASSERT_OK_AND_ASSIGN(const Lowering lowering, Lower({std::move(graph)}, "", {.verify = true}));
+  EXPECT_TRUE(lowering.verification->blurred_by_half);
+  EXPECT_EQ(lowering.verification->verdict(), Verification::Verdict::kPassed);
+}
+
 TEST(Gate, AnUnknownOpOnRealsFailsIt) {
   for (const auto& [in, out] : {std::pair{"f32", "u8"}, {"u8", "f16"}, {"u8", "?"}}) {
     const Lowering lowering = Gate(OneOp("com.microsoft", "MatMulNBits", in, out));
