@@ -40,9 +40,10 @@ def weights(name, *shape, most=127):
 class Model:
     """A graph from %x, of which %a is the quantized form, to %y."""
 
-    def __init__(self, folder, shape, body):
+    def __init__(self, folder, shape, body, declared=None):
         self.folder, self.source = folder, folder / "source.onnx"
-        text = f"lowbit 1\ngraph(%x: f32{shape}) {{\n{quantized('a', 'x')}{body}\nreturn %y }}"
+        head = f"lowbit 1\ngraph(%x: f32{declared or shape})"
+        text = f"{head} {{\n{quantized('a', 'x')}{body}\nreturn %y }}"
         (folder / "source.lowbit").write_text(text)
         lowbit("convert", folder / "source.lowbit", "-o", self.source)
         random = np.random.default_rng(0)
@@ -101,6 +102,23 @@ def test_no_fusion_changes_a_result(tmp_path, group):
     model = Model(tmp_path, IMAGE, UNSAFE_GROUPS[group])
     for path in (model.source, model.lower("onnx"), model.lower("openvino")):
         assert model.mismatch(path) is None
+
+
+def test_a_quantized_constant_keeps_its_axis_when_extents_are_unknown(tmp_path):
+    body = (
+        weights("c", 8, 1)
+        + "%p = avg_pool(%a) {kernel=[1]} %s = add(%a, %c)"
+        + quantized("b", "s")
+        + "%y = concat(%p, %b) {axis=2}"
+    )
+    model = Model(tmp_path, [1, 8, 4], body, declared="[?,8,?]")
+    assert model.mismatch(model.lower("openvino")) is None
+
+
+def test_a_product_with_a_single_weight_compiles(tmp_path):
+    body = "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})"
+    model = Model(tmp_path, [1, 4], body)
+    assert model.mismatch(model.lower("openvino")) is None
 
 
 def test_a_safe_group_is_still_fused(tmp_path):

@@ -76,6 +76,8 @@ struct Origin {
   // one. Each miscomputes a FakeQuantize that is fused with it.
   bool reduced = false;
   bool clamped = false;
+  // Likewise for a constant behind a barrier, which joins the limits along the wrong axis.
+  bool barred = false;
 
   bool scaled() const { return kind >= Kind::kCodes; }
 };
@@ -238,6 +240,8 @@ class Guard {
       const bool by_column = At(1).kind == Kind::kConstant && graph_.shape(Input(1)).rank() == 2;
       return {Kind::kSums, by_column ? Channels::kLast : Channels::kNone};
     }
+    // After another MatMul, a single weight has the pair taken for attention, which cannot compile.
+    if (is_matmul && graph_.shape(Input(1)).elements() == 1) blocked_.insert({node_, 0});
     if (At(0).kind == Kind::kCodes && At(1).packed) ++holds_.barred_layers;
     if (At(1).kind == Kind::kConstant && !At(1).packed && !is_matmul) return {};
     // It keeps such weights packed, or looks for a scale in them.
@@ -282,6 +286,8 @@ class Guard {
     origin.reduced = reduces || deconvolves || (fuses && At(data).reduced);
     origin.clamped = layer.type == "Clamp" ? !IsNeedless(layer)
                                            : fuses && role != Role::kInert && At(data).clamped;
+    origin.barred = fuses && role == Role::kArithmetic && !origin.scaled() &&
+                    (blocked_.contains({node_, 1 - data}) || At(data).barred);
   }
 
   // A factor goes into the limits of a FakeQuantize, which is right only if it is positive.
@@ -297,7 +303,7 @@ class Guard {
   bool MayFuseQuantizer() const {
     const Origin input = At(0);
     if (holds_.unlowered() && !input.scaled()) return true;
-    if (input.reduced || input.clamped) return false;
+    if (input.reduced || input.clamped || input.barred) return false;
     if (!input.scaled()) {
       if (input.kind == Kind::kFactor && MayNegate(Input(0))) return false;
       const auto is_single = [&](int port) { return graph_.shape(Input(port)).elements() == 1; };
