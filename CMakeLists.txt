@@ -50,6 +50,7 @@ target_link_libraries(lowbit
   PUBLIC ${lowbit_abseil}
   PRIVATE pugixml::pugixml ${lowbit_minizip} Threads::Threads
           $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>)
+target_compile_options(lowbit PRIVATE ${lowbit_quick_compile})
 target_precompile_headers(lowbit PRIVATE ${lowbit_common_headers})
 lowbit_compile_by_folder(lowbit)
 add_subdirectory(kernels)
@@ -60,6 +61,7 @@ add_library(lowbit_testing STATIC ${sources})
 add_library(lowbit::testing ALIAS lowbit_testing)
 set_target_properties(lowbit_testing PROPERTIES EXPORT_NAME testing)
 target_link_libraries(lowbit_testing PUBLIC lowbit)
+target_compile_options(lowbit_testing PRIVATE ${lowbit_quick_compile})
 lowbit_compile_by_folder(lowbit_testing)
 if(NOT LOWBIT_INSTALL)
   set_target_properties(lowbit_testing PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -3,13 +3,16 @@ add_compile_options(-ffp-contract=off -fno-semantic-interposition)
 
 # Only kernels/ gains from -O3, and asks for it.
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# The rest also does without three optimizations that cost GCC more time than they gain.
+set(lowbit_quick_compile
+  "$<$<CXX_COMPILER_ID:GNU>:-fno-inline-functions;-fno-ipa-icf;-fno-schedule-insns2>")
+# GCC would collect garbage many times in a large unit, and find little.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
-  # GCC warns whenever an absl::InlinedVector copies its unused storage, and when it has merged the
-  # identical destructors of two of different size. Clang still checks ours.
-  add_compile_options(
-    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-Wno-array-bounds>")
+  # GCC warns whenever an absl::InlinedVector copies its unused storage. Clang still checks ours.
+  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
 endif()
 
 # Precompiled headers shorten a cold build, but defeat a compiler cache.

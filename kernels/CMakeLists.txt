@@ -3,7 +3,6 @@ add_library(lowbit_kernels OBJECT ${sources})
 target_include_directories(lowbit_kernels PRIVATE ${PROJECT_BINARY_DIR}/include)
 target_link_libraries(lowbit_kernels PRIVATE ${lowbit_abseil} Eigen3::Eigen Threads::Threads)
 target_compile_options(lowbit_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
-target_precompile_headers(lowbit_kernels PRIVATE ${lowbit_common_headers})
 lowbit_compile_by_folder(lowbit_kernels)
 target_sources(lowbit PRIVATE $<TARGET_OBJECTS:lowbit_kernels>)
 
