@@ -136,7 +136,8 @@ ValueId Unusual(Draft& d, ValueId x, const Ints& extents) {
 }
 
 ValueId DequantizedAnyhow(Draft& d, ValueId codes, const Ints& extents, double width) {
-  const Interval range = RangeOf(d.builder.element(codes));
+  // In a draft that has failed, and will be dropped, the codes have no type.
+  const Interval range = RangeOf(codes == kNoValue ? kU8 : d.builder.element(codes));
   return Dequantized(d, codes,
                      Spoiled(d.random, PlainGrid(d.random, extents, range, width), range));
 }
