@@ -35,6 +35,9 @@ foreach(source ${tests})
   target_sources(${program} PRIVATE ${source})
 endforeach()
 
+# The longest start first, so that the others run beside them.
+set_tests_properties(passes_analysis_test property_test PROPERTIES COST 100)
+
 if(TARGET tools_cli_test)
   target_sources(tools_cli_test PRIVATE tools/cli/workspace.cc)
   add_dependencies(tools_cli_test lowbit_cli)
