@@ -2,6 +2,7 @@
 
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/rescale.h"
@@ -108,7 +109,7 @@ bool PartOfQuantizer(const Op& op) {
 }
 
 bool MovesCodes(const Op& op) {
-  return op.moves_data() || op.As<Concat>() || op.name() == "max_pool";
+  return op.moves_data() || op.As<Concat>() || op.As<Pad>() || op.name() == "max_pool";
 }
 
 bool NumbersByChannel(const Graph& graph, NodeId node) {

@@ -188,7 +188,11 @@ class Tracer {
       LOWBIT_RETURN_IF_ERROR(
           Visit(CodesAt(node, graph_.output(node), graph_.name(node), balls[0].whole), heir));
       split.levels = heir.ball;
-      heir.codes.reset();
+      // Where the result is the codes themselves, their counterpart may lie further down.
+      const Interval limits = Hull(HullOf(balls[3].value), HullOf(balls[4].value));
+      const bool open =
+          heir.codes && Width(limits) == Width(*heir.codes) && limits.low == std::floor(limits.low);
+      heir.codes = open ? std::optional(limits) : std::nullopt;
       const ElementType type = op.As<FakeQuantize>()->type;
       LOWBIT_ASSIGN_OR_RETURN(heir.ball,
                               math_.Join(split, IsFloat(type) ? type : balls[0].value.element()));

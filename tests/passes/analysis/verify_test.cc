@@ -397,6 +397,22 @@ TEST(Verify, DoesNotPairARequantizationWithItsOwnInput) {
   EXPECT_THAT(result.unpaired, ElementsAre());
 }
 
+TEST(Verify, FollowsTheCodesOfAFakeQuantizeAcrossPadding) {
+  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
+    %p = pad(%x, i64[2]{1, -1}, f32{2})
+    %q = quantize(%p, f32{0.5})
+    %y = dequantize(%q, f32{0.5})
+    return %y })",
+                                          R"(graph(%x: f32[64]) {
+    %f = fake_quantize(%x, f32{0}, f32{127.5}, f32{0}, f32{255})
+    %c = convert(%f) {type=u8}
+    %k = pad(%c, i64[2]{1, -1}, u8{4})
+    %y = dequantize(%k, f32{0.5})
+    return %y })");
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+  EXPECT_THAT(result.unpaired, ElementsAre());
+}
+
 TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
   // %c changes nothing and is dropped, and %n, which is close to it, is %e moved above the Concat.
   const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
