@@ -115,9 +115,29 @@ def test_a_quantized_constant_keeps_its_axis_when_extents_are_unknown(tmp_path):
     assert model.mismatch(model.lower("openvino")) is None
 
 
-def test_a_product_with_a_single_weight_compiles(tmp_path):
-    body = "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})"
-    model = Model(tmp_path, [1, 4], body)
+SINGLE_WEIGHTS = {
+    "float": "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})",
+    "integer": weights("v", 4, 1, most=63)
+    + weights("w", 1, 1, most=63)
+    + "%h = matmul(%a, %v)"
+    + quantized("b", "h")
+    + "%y = matmul(%b, %w)",
+}
+
+
+@pytest.mark.parametrize("kind", SINGLE_WEIGHTS)
+def test_a_product_with_a_single_weight_compiles(tmp_path, kind):
+    model = Model(tmp_path, [1, 4], SINGLE_WEIGHTS[kind])
+    assert model.mismatch(model.lower("openvino")) is None
+
+
+def test_a_correction_does_not_share_packed_weights_with_its_layer(tmp_path):
+    body = (
+        weights("w", 16, 2, 2, 2, most=63)
+        + "%s = add(%a, f32{0.4}) %y = convolution(%s, %w) "
+        + "{pads_begin=[0,1], pads_end=[1,0], groups=4}"
+    )
+    model = Model(tmp_path, [2, 8, 6, 5], body, declared="[N,8,H,W]")
     assert model.mismatch(model.lower("openvino")) is None
 
 

@@ -219,29 +219,51 @@ class Guard {
     return axis < 0 || graph_.shape(scale)[axis] == 1;
   }
 
-  // A Transpose of codes would sink below their scale, and leave the layer in f32. Before a
-  // convolution, it would also have that taken for a MatMul, whatever its strides.
-  void KeepScaleAfterTranspose(ValueId operand) {
-    ValueId real = OperandOf(operand, "Multiply");
-    if (const ValueId raw = OperandOf(real, "Subtract"); raw != kNoValue) real = raw;
-    if (Of(real).scaled() && OperandOf(OperandOf(real, "Convert"), "Transpose") != kNoValue) {
-      blocked_.insert({graph_.producer(real), 0});
-    }
+  // The Convert of the codes in an operand of an integer layer.
+  ValueId Widened(ValueId operand) const {
+    if (const ValueId flat = OperandOf(operand, "Reshape"); flat != kNoValue) operand = flat;
+    const ValueId real = OperandOf(operand, "Multiply");
+    const ValueId raw = OperandOf(real, "Subtract");
+    return raw != kNoValue ? raw : real;
   }
+
+  // Keeps an integer layer apart from what makes its codes, where OpenVINO would mix them up.
+  void GuardCodes(const Opaque& layer, int port) {
+    const bool is_matmul = layer.type == "MatMul";
+    const ValueId real = Widened(Input(port));
+    const ValueId codes = OperandOf(real, "Convert");
+    if (codes == kNoValue) return;
+    bool bars = false;
+    if (Of(real).scaled()) {
+      // A Transpose would sink below the scale, and leave the layer in f32. Before a convolution,
+      // it would also have that taken for a MatMul, whatever its strides.
+      bars = OperandOf(codes, "Transpose") != kNoValue || (is_matmul && HasSingleWeight());
+    } else if (!is_matmul && !graph_.shape(Input(0)).is_static()) {
+      // It would reuse the weights as it has packed them for another window.
+      std::vector<std::optional<Ints>> window;
+      for (const char* name : {"strides", "dilations", "pads_begin", "pads_end"}) {
+        window.push_back(Attribute<Ints>(layer, name));
+      }
+      bars = windows_.try_emplace(codes, window).first->second != window;
+    }
+    if (bars) blocked_.insert({graph_.producer(real), 0});
+  }
+
+  // After another MatMul, this has the pair taken for attention, which cannot compile.
+  bool HasSingleWeight() const { return graph_.shape(Input(1)).elements() == 1; }
 
   Origin VisitProduct(const Opaque& layer) {
     const bool is_matmul = layer.type == "MatMul";
     if (At(0).scaled() && HasUnitScale(Input(0)) && HasUnitScale(Input(1))) {
       // The products of attention are quicker in f32 than behind barriers.
       if (!assumes_vnni_ || At(1).kind == Kind::kConstant) {
-        for (const int port : {0, 1}) KeepScaleAfterTranspose(Input(port));
+        for (const int port : {0, 1}) GuardCodes(layer, port);
       }
       if (!is_matmul) return {Kind::kSums, Channels::kSecond};
       const bool by_column = At(1).kind == Kind::kConstant && graph_.shape(Input(1)).rank() == 2;
       return {Kind::kSums, by_column ? Channels::kLast : Channels::kNone};
     }
-    // After another MatMul, a single weight has the pair taken for attention, which cannot compile.
-    if (is_matmul && graph_.shape(Input(1)).elements() == 1) blocked_.insert({node_, 0});
+    if (is_matmul && HasSingleWeight()) blocked_.insert({node_, 0});
     if (At(0).kind == Kind::kCodes && At(1).packed) ++holds_.barred_layers;
     if (At(1).kind == Kind::kConstant && !At(1).packed && !is_matmul) return {};
     // It keeps such weights packed, or looks for a scale in them.
@@ -368,6 +390,8 @@ class Guard {
   bool assumes_vnni_;
   std::vector<Origin> origins_;               // By value.
   std::set<std::pair<NodeId, int>> blocked_;  // With the port.
+  // By weights, that of the first integer convolution to use them.
+  absl::flat_hash_map<ValueId, std::vector<std::optional<Ints>>> windows_;
   NodeId node_ = {};
 };
 
