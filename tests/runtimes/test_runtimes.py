@@ -115,6 +115,12 @@ def test_a_quantized_constant_keeps_its_axis_when_extents_are_unknown(tmp_path):
     assert model.mismatch(model.lower("openvino")) is None
 
 
+def test_a_single_channel_is_tiled_when_extents_are_unknown(tmp_path):
+    body = "%p = avg_pool(%a) {kernel=[2,1]} %r = relu(%p) %y = tile(%r, i64[4]{1, 2, 1, 2})"
+    model = Model(tmp_path, [2, 1, 5, 3], body, declared="[2,1,5,W]")
+    assert model.mismatch(model.lower("openvino")) is None
+
+
 SINGLE_WEIGHTS = {
     "float": "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})",
     "integer": weights("v", 4, 1, most=63)

@@ -145,8 +145,19 @@ Values ExportBroadcast(const Broadcast& /*op*/, const Site& site) {
   return site.Emit("Broadcast", 3, site.inputs, {{"mode", "bidirectional"}});
 }
 
-Values ExportTile(const Tile& /*op*/, const Site& site) {
-  if (site.shape(0) == Shape()) return {site.input(0)};  // OpenVINO would leave it unwritten.
+Values ExportTile(const Tile& op, const Site& site) {
+  const Shape& shape = site.shape(0);
+  if (shape == Shape()) return {site.input(0)};  // OpenVINO would leave it unwritten.
+  // With unknown extents it mixes up the layouts of a single channel. Rank 6 has only one layout.
+  if ((shape.rank() == 4 || shape.rank() == 5) && !shape.is_static() &&
+      (!shape[1].known() || shape[1] == 1)) {
+    LayerBuilder& b = site.b;
+    const Ints added = AxisRange(0, 6 - shape.rank());
+    const ValueId repeats =
+        b.Add(Concat{0}, {b.List(Ints(added.size(), 1)), b.ConvertTo(site.input(1), kIndex)});
+    const ValueId tiled = b.Add(op, {b.Add(Unsqueeze{added}, {site.input(0)}), repeats});
+    return {b.Add(Squeeze{added}, {tiled})};
+  }
   return site.Emit("Tile", 1, site.inputs);
 }
 
