@@ -160,6 +160,8 @@ absl::StatusOr<std::optional<Pairing::Match>> Pairing::Agreeing(const Site& site
     // Few levels, each with a step of grace, agree with anything.
     const bool in_place = neighbour.namesake || (neighbour.alike && neighbour.distance == 0);
     if (!in_place && comparison.allowed * kFewOf > comparison.unclamped) continue;
+    // A clamped copy differs less only because it hides most of the ties.
+    if (best && 2 * comparison.unclamped < best->comparison.unclamped) continue;
     const bool settled = neighbour.namesake || comparison.differing() == 0 || !site.of_codes;
     if (!best || Cost(comparison) < Cost(best->comparison)) best = std::move(match);
     if (settled) break;

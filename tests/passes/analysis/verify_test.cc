@@ -413,6 +413,26 @@ TEST(Verify, FollowsTheCodesOfAFakeQuantizeAcrossPadding) {
   EXPECT_THAT(result.unpaired, ElementsAre());
 }
 
+TEST(Verify, DoesNotPreferAClampedCopyThatHidesATie) {
+  constexpr absl::string_view kCopied = R"(graph(%x: f32[N]) {
+    %a = quantize(%x, f32{0.5})
+    %b = dequantize(%a, f32{0.5})
+    %c = quantize(%b, f32{0.5})
+    %d = clamp(%c, u8{0}, u8{3})
+    %e = dequantize(%d, f32{0.5})
+    %j = concat(%b, %e) {axis=0}
+    %y = quantize(%j, f32{0.49})
+    return %y })";
+  const std::string other = With(With(kCopied, "%a = quantize(%x, f32{0.5})",
+                                      "%k = quantize(%x, f32{0.5}) {rounding=half_away}"),
+                                 "(%a,", "(%k,");
+  std::vector<double> values = {20.25};
+  for (int i = 0; i < 63; ++i) values.push_back(i * 0.5);
+  const Verification result = VerifyTexts(kCopied, other, OnInput(values));
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+  EXPECT_EQ(result.total().ties, 1);
+}
+
 TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
   // %c changes nothing and is dropped, and %n, which is close to it, is %e moved above the Concat.
   const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
