@@ -121,6 +121,19 @@ def test_a_single_channel_is_tiled_when_extents_are_unknown(tmp_path):
     assert model.mismatch(model.lower("openvino")) is None
 
 
+@pytest.mark.parametrize("side", ["same_upper", "same_lower"])
+@pytest.mark.parametrize("extents", [(6, 7), (5, 9)])
+def test_a_wide_convolution_pads_unknown_extents(tmp_path, side, extents):
+    body = (
+        f"%w = dequantize({numbers('i16', (3, 2, 3, 2), -999, 999)}, f32{{0.0002}})"
+        f"%y = convolution(%a, %w) {{strides=[2,3], auto_pad={side}}}"
+    )
+    model = Model(tmp_path, [1, 2, *extents], body, declared="[1,2,H,W]")
+    model.source = tmp_path / "source.lowbit"  # Its ONNX form has no 16-bit codes.
+    assert model.mismatch(model.lower("scale-shift")) is None
+    assert "Integer: 1 of 1" in model.summary
+
+
 SINGLE_WEIGHTS = {
     "float": "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})",
     "integer": weights("v", 4, 1, most=63)

@@ -119,15 +119,39 @@ ValueId OutputExtent(NodeWriter& w, const WindowAxis& axis, int64_t index) {
   return w.Add(kAdd, {w.Add(kMultiply, {extent, stride}), w.Integer(overhang + extra)});
 }
 
+// A window along one axis, with what may be known only at run time as i64 scalars.
+struct Sweep {
+  WindowAxis axis;
+  ValueId outputs;
+  ValueId pad_begin;
+};
+
+// Automatic padding of an unknown extent.
+Sweep SameSweep(NodeWriter& w, int64_t kernel, int index) {
+  const Window& window = w.op<Convolution>().window;
+  const WindowAxis axis = {kernel, window.stride(index), window.dilation(index)};
+  const ValueId extent = w.Extent(w.input(0), 2 + index);
+  const ValueId stride = w.Integer(axis.stride);
+  const ValueId outputs =
+      w.Add(kDivide, {w.Add(kAdd, {extent, w.Integer(axis.stride - 1)}), stride});
+  // One more gives the odd element to the beginning.
+  const int64_t odd = window.auto_pad == Window::AutoPad::kSameLower ? 1 : 0;
+  const ValueId reach = w.Add(
+      kAdd, {w.Add(kMultiply, {outputs, stride}), w.Integer(axis.span() - axis.stride + odd)});
+  const ValueId total =
+      w.Add(Binary{Binary::Kind::kMaximum}, {w.Add(kSubtract, {reach, extent}), w.Integer(0)});
+  return {axis, outputs, w.Add(kDivide, {total, w.Integer(2)})};
+}
+
 // For each tap and output position, the position that it reads, or -1 if it reads padding.
-ValueId TapPositions(NodeWriter& w, const WindowAxis& axis, int64_t index, ValueId outputs) {
+ValueId TapPositions(NodeWriter& w, const Sweep& sweep, int64_t index) {
+  const auto& [axis, outputs, pad_begin] = sweep;
   using B = Binary::Kind;
   const ValueId none = w.Integer(-1);
   const ValueId stride = w.Integer(axis.stride);
-  const ValueId shifts =
-      w.Add(Unsqueeze{{1}},
-            {w.Add(Range{}, {w.Integer(-axis.pad_begin), w.Integer(axis.span() - axis.pad_begin),
-                             w.Integer(axis.dilation)})});
+  const ValueId taps =
+      w.Add(Range{}, {w.Integer(0), w.Integer(axis.span()), w.Integer(axis.dilation)});
+  const ValueId shifts = w.Add(Unsqueeze{{1}}, {w.Add(kSubtract, {taps, pad_begin})});
   ValueId positions = w.Add(Range{}, {w.Integer(0), outputs, w.Integer(1)});
   if (w.op<Convolution>().transposed) {
     const ValueId spread = w.Add(kSubtract, {positions, shifts});
@@ -148,9 +172,9 @@ Values WriteAsMatMul(NodeWriter& w) {
   const auto& op = w.op<Convolution>();
   const std::optional<Ints> kernel = w.TypeOf(w.input(1)).shape.extents();
   const auto axes = op.Geometry(w.TypeOf(w.input(0)).shape, w.TypeOf(w.input(1)).shape);
-  if (!axes || !kernel)
+  if (!kernel || (!axes && op.transposed))
     return w.Refuse("in these integer types it needs a known kernel and padding");
-  const int64_t count = std::ssize(*axes);
+  const int64_t count = std::ssize(*kernel) - 2;
   // Position -1 of each axis then holds a 0.
   Ints pads(2 * (count + 2));
   std::fill(pads.end() - count, pads.end(), 1);
@@ -158,12 +182,14 @@ Values WriteAsMatMul(NodeWriter& w) {
   Ints order(2 * count + 2);
   order[1] = 1;
   Values result = {w.List({0, -1})};
-  for (int64_t i = 0; i < count; ++i) {
-    const ValueId outputs = OutputExtent(w, (*axes)[i], i);
-    windows = w.Add(Gather{2 + 2 * i}, {windows, TapPositions(w, (*axes)[i], i, outputs)});
+  for (int i = 0; i < count; ++i) {
+    const Sweep sweep =
+        axes ? Sweep{(*axes)[i], OutputExtent(w, (*axes)[i], i), w.Integer((*axes)[i].pad_begin)}
+             : SameSweep(w, (*kernel)[2 + i], i);
+    windows = w.Add(Gather{2 + 2 * i}, {windows, TapPositions(w, sweep, i)});
     order[2 + i] = 2 + 2 * i;
     order[2 + count + i] = 3 + 2 * i;
-    result.push_back(w.WithRank(outputs, 1));
+    result.push_back(w.WithRank(sweep.outputs, 1));
   }
   const int64_t rows = (*kernel)[0] / op.groups;
   const int64_t taps = ElementCount(absl::MakeSpan(*kernel).subspan(2));
