@@ -69,12 +69,12 @@ std::optional<Interval> CodesMade(const Graph& graph, NodeId node, absl::Span<co
   if (op.As<Convert>() && BitWidth(operands[0].value.element()) > 16) {
     return CodeRange(graph, graph.output(node)).value_or(limits);
   }
-  const bool looks_up = op.As<Gather>() && operands[0].fixed;
+  if (op.As<Gather>() && operands[0].fixed) return HullOf(operands[0].value);
   // An op that takes scales and gives codes has a quantizer in it.
   const auto is_real = [](const Ball& operand) { return IsFloat(operand.value.element()); };
   const bool requantizes = !HasErrorRule(op) && op.decomposes() && IsInteger(type) &&
                            std::ranges::any_of(operands, is_real);
-  return looks_up || requantizes ? std::optional(limits) : std::nullopt;
+  return requantizes ? std::optional(limits) : std::nullopt;
 }
 
 ValueId FollowCodes(const Graph& graph, ValueId value, Interval& codes) {

@@ -433,6 +433,26 @@ TEST(Verify, DoesNotPreferAClampedCopyThatHidesATie) {
   EXPECT_EQ(result.total().ties, 1);
 }
 
+TEST(Verify, KnowsThatATableHasAbsorbedARelu) {
+  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
+    %a = quantize(%x, f32{0.5}, u8{2})
+    %k = clamp(%a, u8{0}, u8{7})
+    %b = dequantize(%k, f32{0.5}, u8{2})
+    %c = quantize(%b, f32{0.25}, u8{1})
+    %d = dequantize(%c, f32{0.25}, u8{1})
+    %y = relu(%d)
+    return %y })",
+                                          R"(graph(%x: f32[64]) {
+    %a = quantize(%x, f32{0.5}, u8{2})
+    %k = clamp(%a, u8{0}, u8{7})
+    %i = convert(%k) {type=i32}
+    %c = gather(u8[8]{1, 1, 1, 3, 5, 7, 9, 11}, %i)
+    %y = dequantize(%c, f32{0.25}, u8{1})
+    return %y })",
+                                          {.allowed_steps = 1});
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+}
+
 TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
   // %c changes nothing and is dropped, and %n, which is close to it, is %e moved above the Concat.
   const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
