@@ -134,6 +134,16 @@ def test_a_wide_convolution_pads_unknown_extents(tmp_path, side, extents):
     assert "Integer: 1 of 1" in model.summary
 
 
+def test_a_channel_multiplier_is_quantized_rightly(tmp_path):
+    body = (
+        "%w = dequantize(i8[9,1,1,2]{-62, -22, -43, -54, 57, -22, -53, -10, -9, 12, -11, -8, -56, "
+        f"4, -33, -28, 24, -43}}, f32[9,1,1,1]{{{', '.join(f'0.00{k}' for k in range(1, 10))}}})"
+        f"%c = convolution(%a, %w, {numbers('f32', (9,), -1, 1)}) {{groups=3}}"
+    )
+    model = Model(tmp_path, [1, 3, 1, 6], body + quantized("y", "c", 0.0193, 126))
+    assert model.mismatch(model.lower("openvino")) is None
+
+
 SINGLE_WEIGHTS = {
     "float": "%h = matmul(%x, f32[4]{1, 2, 3, 4}) %y = matmul(%h, f32[1]{0.5})",
     "integer": weights("v", 4, 1, most=63)

@@ -304,8 +304,11 @@ class Guard {
       fuses = false;
     }
     const bool deconvolves = origin.scaled() && absl::EndsWith(layer.type, "BackpropData");
+    // The kernel for groups that make several channels of one has the same fault.
+    const bool widens = origin.scaled() && layer.type == "GroupConvolution" &&
+                        graph_.shape(Input(1))[1] != 1 && graph_.shape(Input(1))[2] == 1;
     const bool reduces = role == Role::kReduction && origin.kind != Kind::kConstant;
-    origin.reduced = reduces || deconvolves || (fuses && At(data).reduced);
+    origin.reduced = reduces || deconvolves || widens || (fuses && At(data).reduced);
     origin.clamped = layer.type == "Clamp" ? !IsNeedless(layer)
                                            : fuses && role != Role::kInert && At(data).clamped;
     origin.barred = fuses && role == Role::kArithmetic && !origin.scaled() &&
