@@ -451,6 +451,7 @@ TEST(Verify, KnowsThatATableHasAbsorbedARelu) {
     return %y })",
                                           {.allowed_steps = 1});
   EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+  EXPECT_EQ(result.total().allowed, 0);
 }
 
 TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
