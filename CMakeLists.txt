@@ -30,7 +30,7 @@ include(cmake/unity.cmake)
 
 # Includes read "lowbit/ir/graph.h" here as they do when installed.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/lowbit)
-foreach(path ir kernels passes tools tests bench tools/api/lowbit.h)
+foreach(path ir kernels passes tools tests bench tools/api/lowbit.h tools/api/rules.h)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${PROJECT_BINARY_DIR}/include/lowbit/${name}
        SYMBOLIC)

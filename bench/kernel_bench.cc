@@ -14,6 +14,8 @@
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/kernels/loops.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit {
 namespace {
@@ -75,7 +77,7 @@ struct Chain {
 
 enum class Granularity : uint8_t { kTensor, kFirstAxis, kLastAxis };
 
-// The size is that of the matrix in f32. The time covers building the recipe and reading it.
+// The size is that of the matrix in f32. The time covers building the lazy source and reading it.
 void FoldChain(benchmark::State& state, const Chain& chain, Granularity granularity) {
   const Evaluator evaluator(KernelRegistry::Standard(), 1);
   const int64_t elements = state.range(0) / 4;

@@ -3,6 +3,7 @@
 #include <Eigen/Core>
 
 #include "lowbit/kernels/unaligned.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 

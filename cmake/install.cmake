@@ -1,22 +1,9 @@
 include(CMakePackageConfigHelpers)
 
-# The public headers are these and what they include.
-file(GLOB pending RELATIVE ${PROJECT_SOURCE_DIR} ir/ops/*.h tools/testing/*.h)
-list(APPEND pending tools/api/lowbit.h ir/builder.h ir/verifier.h ir/formats/npy.h
-     ir/formats/onnx/onnx.h ir/formats/text/text.h)
-set(public_headers "")
-while(pending)
-  list(POP_FRONT pending header)
-  if(NOT header IN_LIST public_headers)
-    list(APPEND public_headers ${header})
-    file(STRINGS ${header} includes REGEX "^#include \"lowbit/")
-    list(TRANSFORM includes REPLACE "^#include \"lowbit/([^\"]+)\".*" "\\1")
-    list(APPEND pending ${includes})
-  endif()
-endwhile()
-list(REMOVE_ITEM public_headers tools/api/lowbit.h)
-
-install(FILES tools/api/lowbit.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lowbit)
+# tools/check_includes.py sees to it that these include no others.
+file(STRINGS cmake/public_headers.txt public_headers)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cmake/public_headers.txt)
+install(FILES tools/api/lowbit.h tools/api/rules.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lowbit)
 foreach(header ${public_headers})
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lowbit/${folder})

@@ -20,6 +20,7 @@ function(lowbit_compile_by_folder target)
     if(${lowbit_unity_mark} IS_NEWER_THAN ${source})
       cmake_path(GET source PARENT_PATH folder)
       cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(REGEX REPLACE "^passes/lowering/.*" passes/lowering folder ${folder})  # Its stages are small.
       string(MAKE_C_IDENTIFIER ${folder} group)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()

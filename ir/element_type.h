@@ -51,6 +51,9 @@ int BitWidth(ElementType type);    // 0 for kUnknown and kString.
 bool IsInteger(ElementType type);  // Not kBool.
 bool IsFloat(ElementType type);    // Those of 8 bits and fewer too.
 bool IsSigned(ElementType type);
+// The floats of 8 bits or fewer, which store numbers but are not computed in, and the others.
+inline bool IsTinyFloat(ElementType type) { return IsFloat(type) && BitWidth(type) <= 8; }
+inline bool IsWideFloat(ElementType type) { return IsFloat(type) && BitWidth(type) > 8; }
 
 // The integer type of exactly this width, if there is one.
 std::optional<ElementType> IntegerType(int bits, bool is_signed);

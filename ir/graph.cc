@@ -1,7 +1,5 @@
 #include "lowbit/ir/graph.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "lowbit/ir/ops/boundary.h"
@@ -30,23 +28,10 @@ void Erase(std::vector<T>& list, T item) {
 }
 
 // Makes room for `size` items, and for the several that rewrites add for each. Memory costs nothing
-// until it is touched, and huge pages spare a large graph most of its page faults.
+// until it is touched.
 template <typename T>
 void MakeRoom(std::vector<T>& list, size_t size) {
-  if (size <= list.capacity()) return;
-  std::vector<T> larger;
-  larger.reserve(std::max<size_t>(3 * size, 8));
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20;
-  constexpr size_t kLargeGraph = size_t{1} << 17;
-  void* start = larger.data();
-  size_t space = larger.capacity() * sizeof(T);
-  if (size >= kLargeGraph && std::align(kHugePage, kHugePage, start, space)) {
-    madvise(start, space / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-#endif
-  std::move(list.begin(), list.end(), std::back_inserter(larger));
-  list.swap(larger);
+  if (size > list.capacity()) list.reserve(std::max<size_t>(3 * size, 8));
 }
 
 // The edges of a graph in compact arrays. Following them through the nodes themselves would miss
@@ -125,7 +110,8 @@ void Graph::Append(Node&& node, NodeNotes&& notes) {
   const auto* constant = node.op.As<Constant>();
   for (int index = 0; index < node.output_count; ++index) {
     const ElementType element = values_[wirings_.size()].type.element;
-    wirings_.push_back({id, element, constant == nullptr ? nullptr : &constant->value});
+    const ValueId value{static_cast<int32_t>(wirings_.size())};
+    wirings_.push_back({id, element, constant == nullptr ? nullptr : &constant->value, {}, value});
   }
   use_slots_.emplace_back(node.inputs.size());
   nodes_.push_back(std::move(node));
@@ -216,9 +202,9 @@ std::optional<NodeId> Graph::sole_user(ValueId value) const {
 }
 
 std::string Graph::Label(NodeId node) const {
-  constexpr int kReach = 8;
+  constexpr int kMostSteps = 8;
   NodeId current = node;
-  for (int step = 0; step < kReach; ++step) {
+  for (int step = 0; step < kMostSteps; ++step) {
     if ((step == 0 || output_count(current) == 0) && !name(current).empty()) return name(current);
     if (output_count(current) == 0) break;
     for (const ValueId value : outputs(current)) {
@@ -244,11 +230,17 @@ void Graph::SetMetadata(NodeId node, Metadata metadata) {
 absl::Status Graph::Apply(Patch&& patch, Change* change) {
   LOWBIT_RETURN_IF_ERROR(patch.status());
   const int first_new = node_capacity();
+  const int first_value = value_capacity();
   MakeRoom(values_, values_.size() + patch.values_.size());
   values_.insert(values_.end(), std::make_move_iterator(patch.values_.begin()),
                  std::make_move_iterator(patch.values_.end()));
 
   for (Patch::Draft& draft : patch.nodes_) Append(std::move(draft.node), std::move(draft.notes));
+
+  for (int index = first_value; index < value_capacity(); ++index) {
+    SetOrigin(ValueId{index},
+              patch.replacements_.empty() ? kNoValue : origin(patch.replacements_[0].old));
+  }
 
   // The new nodes are not linked yet, so those that read a replaced value keep it.
   std::vector<NodeId> suspects;
@@ -261,6 +253,7 @@ absl::Status Graph::Apply(Patch&& patch, Change* change) {
     const auto [old, value, use] = replacement;
     if (old == value) continue;
     suspects.push_back(producer(old));
+    if (Index(value) >= first_value) SetOrigin(value, origin(old));
     if (use) {
       rewire(*use, value);
       continue;

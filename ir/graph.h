@@ -52,6 +52,8 @@ class Graph {
   bool contains(NodeId node) const { return at(node).op.op_class() != nullptr; }
 
   const Op& op(NodeId node) const { return at(node).op; }
+  // The op that produces `value`.
+  const Op& op(ValueId value) const { return op(producer(value)); }
   template <OpStruct T>
   const T* Match(NodeId node) const {
     return op(node).As<T>();
@@ -67,6 +69,8 @@ class Graph {
   ValueId input(NodeId node, int port) const {
     return port < static_cast<int>(inputs(node).size()) ? inputs(node)[port] : kNoValue;
   }
+  // The same of the node that produces `value`.
+  ValueId input(ValueId value, int port) const { return input(producer(value), port); }
   Operands operands(NodeId node) const;
   int output_count(NodeId node) const { return at(node).output_count; }
   ValueId output(NodeId node, int index = 0) const {
@@ -98,6 +102,11 @@ class Graph {
   void SetName(ValueId value, std::string name) { at(value).name = std::move(name); }
   // What messages call a node: its name, else that of a value that it makes or feeds.
   std::string Label(NodeId node) const;
+
+  // The value that this one stands for, or helps to compute, in the graph as it was first built.
+  // Patches hand it on, so unlike a name it is never empty, and no other first value has it.
+  ValueId origin(ValueId value) const { return wiring(value).origin; }
+  void SetOrigin(ValueId value, ValueId origin) { wiring(value).origin = origin; }
 
   const Metadata& metadata(NodeId node) const;
   void SetMetadata(NodeId node, Metadata metadata);
@@ -149,6 +158,7 @@ class Graph {
     ElementType element = ElementType::kUnknown;  // That of the value's type.
     const Tensor* constant = nullptr;             // In the producer's op.
     absl::InlinedVector<Use, 2> uses;
+    ValueId origin = kNoValue;
   };
 
   const Node& at(NodeId node) const { return nodes_[Index(node)]; }

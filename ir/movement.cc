@@ -1,5 +1,7 @@
 #include "lowbit/ir/movement.h"
 
+#include <algorithm>
+
 namespace lowbit {
 
 Shape ShapeAfter(const MovementStep& step, const Shape& shape) {
@@ -13,12 +15,22 @@ Shape ShapeAfter(const MovementStep& step, const Shape& shape) {
     for (const int64_t axis : permute->order) {
       dims.push_back(axis == Permute::kNewAxis ? Dim(1) : shape[axis]);
     }
+  } else if (const auto* append = std::get_if<Append>(&step)) {
+    dims = shape.dims();
+    dims[append->axis] = append->extent;
   } else {
     const Pick& pick = std::get<Pick>(step);
     dims = shape.dims();
     dims[pick.axis] = pick.extent;
   }
   return Shape(std::move(dims));
+}
+
+bool Movement::Fills() const {
+  return std::any_of(steps.begin(), steps.end(), [](const MovementStep& step) {
+    const Pick* pick = std::get_if<Pick>(&step);
+    return pick != nullptr && pick->fills;
+  });
 }
 
 }  // namespace lowbit

@@ -1,4 +1,4 @@
-// How an op that only copies elements rearranges them. Every such op is a short list of three
+// How an op that only copies elements rearranges them. Every such op is a short list of four
 // kinds of step, so kernels and rewrites handle the steps once and never the ops one by one.
 #pragma once
 
@@ -42,12 +42,20 @@ struct Pick {
   bool fills = false;                    // Whether any position may get the fill value.
 };
 
-using MovementStep = std::variant<Regroup, Permute, Pick>;
+// Appends all other operands along one axis. Only a first step can be one.
+struct Append {
+  int axis = 0;
+  Dim extent;  // Of the result.
+};
+
+using MovementStep = std::variant<Regroup, Permute, Pick, Append>;
 
 // Turns operand 0 into one result. Axes that a Pick would leave as they are get no step.
 struct Movement {
   std::vector<MovementStep> steps;
   std::optional<int> fill_operand;  // The scalar operand that holds the fill value; else it is 0.
+
+  bool Fills() const;  // Whether it may insert the fill value.
 };
 
 // The shape that `step` makes of a ranked shape.

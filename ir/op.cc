@@ -67,8 +67,35 @@ std::optional<Dims> Op::InferContents(const Operands& operands) const {
 }
 
 std::optional<Movement> Op::Move(const Operands& operands, int result) const {
-  if (!moves_data()) return std::nullopt;
+  if (!has_movement()) return std::nullopt;
   return class_->move(data_.get(), operands, result);
+}
+
+bool Op::preserves_codes() const {
+  const Traits own = traits();
+  return own.copies ? class_->move != nullptr
+                    : own.selects && own.monotone && own.data == PortMask{0};
+}
+
+std::optional<Interval> Op::Bound(const RangeQuery& query) const {
+  if (class_->bound != nullptr) {
+    if (std::optional<Interval> range = class_->bound(data_.get(), query)) return range;
+  }
+  const Traits own = traits();
+  if (!own.selects) return std::nullopt;
+  const std::optional<Movement> movement =
+      own.fills ? Move(query.operands, query.result) : std::nullopt;
+  const bool fills = movement ? movement->Fills() : own.fills;
+  Interval range = kNoNumber;
+  std::optional<Interval> fill;
+  for (int port = 0; port < query.operands.size(); ++port) {
+    if (own.data.contains(port) || (!own.copies && own.limits.contains(port))) {
+      range = Hull(range, query[port]);
+    } else if (own.limits.contains(port) || (movement && movement->fill_operand == port)) {
+      fill = query[port];
+    }
+  }
+  return fills ? Hull(range, fill.value_or(Interval{})) : range;
 }
 
 absl::StatusOr<Values> Op::Decompose(Builder& builder, ValueSpan inputs) const {

@@ -10,13 +10,16 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "lowbit/ir/interval.h"
 #include "lowbit/ir/movement.h"
 #include "lowbit/ir/tensor.h"
+#include "lowbit/ir/traits.h"
 
 namespace lowbit {
 
 class Builder;
 class Graph;
+class OpRegistry;
 
 // Ids are dense, and never reused within a graph.
 enum class NodeId : int32_t {};
@@ -60,6 +63,21 @@ class Operands {
 
  private:
   absl::InlinedVector<Operand, 6> list_;
+};
+
+// Asks an op for the range of one result, before that is rounded or wrapped to its type.
+struct RangeQuery {
+  const Operands& operands;
+  absl::Span<const Interval> ranges;  // Of the operands.
+  int result = 0;
+  ElementType type = ElementType::kUnknown;  // Of that result.
+
+  // [0, 0] for an operand that is left out.
+  Interval operator[](int port) const { return operands.has(port) ? ranges[port] : Interval{}; }
+  // `range` with room for the error of so many roundings.
+  Interval Inexact(const Interval& range, double roundings) const {
+    return WithRoundoff(range, type, roundings, Magnitude(range));
+  }
 };
 
 // A nested graph. It sees outer values only through its last captures.size() parameters:
@@ -112,6 +130,8 @@ using FieldList = std::vector<Field>;
 //   std::optional<Dims> InferContents(const Operands&) const;    see Operand::contents
 //   std::optional<Movement> Move(const Operands&, int result) const;   if it only copies
 //   absl::StatusOr<Values> Decompose(Builder&, ValueSpan inputs) const;   itself in simpler ops
+//   Traits traits() const;                         or static constexpr Traits kTraits
+//   std::optional<Interval> Bound(const RangeQuery&) const;      holds every result but NaN
 //   static constexpr bool kPure = false;           if it may not be folded, merged or reordered
 template <typename T>
 concept OpStruct = requires(const T& op, const Operands& operands) {
@@ -127,6 +147,8 @@ struct OpClass {
   std::optional<Dims> (*infer_contents)(const void*, const Operands&);
   std::optional<Movement> (*move)(const void*, const Operands&, int);
   absl::StatusOr<Values> (*decompose)(const void*, Builder&, ValueSpan);
+  Traits (*traits)(const void*);
+  std::optional<Interval> (*bound)(const void*, const RangeQuery&);
   bool pure;
 };
 
@@ -171,6 +193,22 @@ constexpr OpClass MakeOpClass() {
       return static_cast<const T*>(op)->Decompose(builder, inputs);
     };
   }
+  result.traits = []([[maybe_unused]] const void* op) -> Traits {
+    if constexpr (requires { T::kTraits; }) {
+      return T::kTraits;
+    } else if constexpr (requires { &T::traits; }) {
+      return static_cast<const T*>(op)->traits();
+    } else if constexpr (requires { &T::Move; }) {
+      return Copying(/*fills=*/true);
+    } else {
+      return {.needs_f32 = true};
+    }
+  };
+  if constexpr (requires { &T::Bound; }) {
+    result.bound = [](const void* op, const RangeQuery& query) {
+      return static_cast<const T*>(op)->Bound(query);
+    };
+  }
   result.pure = !requires { T::kPure; };
   return result;
 }
@@ -192,9 +230,20 @@ class Op {
     return class_ == &kOpClass<T> ? static_cast<const T*>(data_.get()) : nullptr;
   }
 
+  // Whether it is an op of the type and the kind of `like`, such as kAdd.
+  template <OpStruct T>
+  bool Is(const T& like) const {
+    return As<T>() != nullptr && As<T>()->kind == like.kind;
+  }
+
   absl::string_view name() const { return class_->name(data_.get()); }
+  Traits traits() const { return class_->traits(data_.get()); }
   bool pure() const { return class_->pure; }
-  bool moves_data() const { return class_->move != nullptr; }
+  // Whether it has a Movement, and whether that is one of its first operand alone.
+  bool has_movement() const { return class_->move != nullptr && traits().copies; }
+  bool moves_data() const { return has_movement() && traits().data == PortMask{0}; }
+  // Whether it could run on the codes of its data, and give codes of the same grid.
+  bool preserves_codes() const;
   bool decomposes() const { return class_->decompose != nullptr; }
 
   absl::StatusOr<ResultTypes> InferTypes(const Operands& operands) const {
@@ -203,6 +252,8 @@ class Op {
   std::optional<Dims> InferContents(const Operands& operands) const;
   // Absent if the op does more than copy, or if too little is known of its operands.
   std::optional<Movement> Move(const Operands& operands, int result = 0) const;
+  // By its own rule or, if it selects, by its traits. Absent if it has neither.
+  std::optional<Interval> Bound(const RangeQuery& query) const;
   // Unimplemented if the op, with these operands, has no simpler form.
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 

@@ -16,6 +16,15 @@ class OpRegistry {
 
   // Registers an op with its default attributes, replacing any of that name.
   void Add(Op prototype);
+  void AddAll(absl::Span<const Op> prototypes) {
+    for (const Op& prototype : prototypes) Add(prototype);
+  }
+  // For an op that is named after its kind: one prototype for each kind up to `last`.
+  template <OpStruct T>
+  void AddKinds(typename T::Kind last) {
+    for (int kind = 0; kind <= static_cast<int>(last); ++kind)
+      Add(T{static_cast<typename T::Kind>(kind)});
+  }
 
   const Op* Find(absl::string_view name) const;  // Null if there is none.
   std::vector<std::string> Names() const;        // Sorted.

@@ -49,6 +49,12 @@ void Patch::AddReplacement(const Replacement& replacement) {
 
 void Patch::Replace(ValueId old, ValueId value) { AddReplacement({old, value, std::nullopt}); }
 
+Values Patch::replaced() const {
+  Values values;
+  for (const Replacement& replacement : replacements_) values.push_back(replacement.old);
+  return values;
+}
+
 void Patch::ReplaceOutputs(NodeId node, ValueSpan values) {
   if (!status().ok()) return;
   if (static_cast<int>(values.size()) != graph_->output_count(node)) {
@@ -91,6 +97,27 @@ absl::Status Patch::Decompose(NodeId node) {
   size_t main = first;
   while (main + 1 < nodes_.size() && !IsContraction(nodes_[main].node.op)) ++main;
   Inherit(node, nodes_[main]);
+  return absl::OkStatus();
+}
+
+absl::Status EditBodies(Graph& graph, absl::FunctionRef<absl::Status(NodeId, int, Graph&)> edit) {
+  const int count = graph.node_capacity();
+  for (int index = 0; index < count; ++index) {
+    const NodeId node{index};
+    if (!graph.contains(node) || graph.inputs(node).empty()) continue;
+    std::vector<Body> bodies = graph.op(node).bodies();
+    if (bodies.empty()) continue;
+    for (Body& body : bodies) {
+      Graph copy = *body.graph;
+      LOWBIT_RETURN_IF_ERROR(Within(graph.Label(node), edit(node, &body - bodies.data(), copy)));
+      body.graph = std::make_shared<const Graph>(std::move(copy));
+    }
+    Patch patch(graph);
+    patch.ReplaceOutputs(
+        node, patch.AddMultiInPlaceOf(node, graph.op(node).WithBodies(bodies), graph.inputs(node)));
+    if (graph.output_count(node) == 0) patch.Remove(node);
+    LOWBIT_RETURN_IF_ERROR(graph.Apply(std::move(patch)));
+  }
   return absl::OkStatus();
 }
 

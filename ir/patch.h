@@ -23,6 +23,9 @@ class Patch final : public Builder {
   void ReplaceOutputs(NodeId node, ValueSpan values);
   // The same for one use.
   void ReplaceInput(NodeId node, int port, ValueId value);
+  // The old values that it replaces, for some uses or for all.
+  Values replaced() const;
+
   // Removes a node that has no results to replace, such as a write of state.
   void Remove(NodeId node) { removed_.push_back(node); }
 
@@ -67,5 +70,9 @@ class Patch final : public Builder {
   absl::InlinedVector<Replacement, 1> replacements_;
   std::vector<NodeId> removed_;
 };
+
+// Lets `edit` change a copy of each body in `graph`, given its node and its place among that
+// node's.
+absl::Status EditBodies(Graph& graph, absl::FunctionRef<absl::Status(NodeId, int, Graph&)> edit);
 
 }  // namespace lowbit

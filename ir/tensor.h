@@ -54,7 +54,7 @@ class Tensor {
   int64_t byte_size() const { return byte_size_; }
   TensorType type() const { return {type_, Shape(extents_)}; }
 
-  // The recipe of a lazy tensor, else null.
+  // What computes a lazy tensor, else null.
   const std::shared_ptr<const TensorSource>& source() const { return source_; }
   // The bytes, at any alignment. Null if the tensor is lazy.
   const std::byte* data() const { return data_; }

@@ -92,8 +92,8 @@ absl::StatusOr<Tensor> ComputeMatMul(const MatMul& op, const KernelCall& call) {
   const bool lazy =
       products.depth <= kMaxLazyDepth && ElementCount(extents) > 2 * (a.size() + b.size());
   if (lazy) {
-    LOWBIT_ASSIGN_OR_RETURN(a, Ingredient(evaluator, a, 1, 0));
-    LOWBIT_ASSIGN_OR_RETURN(b, Ingredient(evaluator, b, 1, 0));
+    LOWBIT_ASSIGN_OR_RETURN(a, SourceOperand(evaluator, a, 1, 0));
+    LOWBIT_ASSIGN_OR_RETURN(b, SourceOperand(evaluator, b, 1, 0));
   }
   products.a = Stack(evaluator.loops(), a, transpose_a, batch);
   products.b = Stack(evaluator.loops(), b, transpose_b, batch);
@@ -119,12 +119,12 @@ absl::StatusOr<Tensor> ComputeConvolution(const Convolution& op, const KernelCal
       op.Geometry(call.operands.shape(0), call.operands.shape(1));
   if (!axes || axes->empty()) return Unsupported("its window is not known");
   LOWBIT_ASSIGN_OR_RETURN(const Factors factors, FactorsOf(call, Convolution::kFirstZeroPort));
-  LOWBIT_ASSIGN_OR_RETURN(const Tensor x, Ingredient(evaluator, factors.a, 1, 0));
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor x, SourceOperand(evaluator, factors.a, 1, 0));
   LOWBIT_ASSIGN_OR_RETURN(const Tensor weights, WeightMatrices(evaluator, op, factors.b));
   Tensor bias = InputAt(call, Convolution::kBiasPort);
   if (bias) {
     LOWBIT_ASSIGN_OR_RETURN(bias, ConvertElements(evaluator, bias, factors.arithmetic.sum));
-    LOWBIT_ASSIGN_OR_RETURN(bias, Ingredient(evaluator, bias, 1, 0));
+    LOWBIT_ASSIGN_OR_RETURN(bias, SourceOperand(evaluator, bias, 1, 0));
   }
   Ints groups(op.groups);
   std::iota(groups.begin(), groups.end(), 0);

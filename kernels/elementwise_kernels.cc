@@ -2,8 +2,8 @@
 
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/kernels/converter.h"
+#include "lowbit/kernels/lazy_source.h"
 #include "lowbit/kernels/movement_kernels.h"
-#include "lowbit/kernels/recipe.h"
 #include "lowbit/kernels/scalar_loops.h"
 
 namespace lowbit {

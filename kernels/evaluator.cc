@@ -7,10 +7,10 @@
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/opaque.h"
+#include "lowbit/ir/thread_pool.h"
+#include "lowbit/kernels/lazy_source.h"
 #include "lowbit/kernels/loops.h"
 #include "lowbit/kernels/movement_kernels.h"
-#include "lowbit/kernels/recipe.h"
-#include "lowbit/kernels/thread_pool.h"
 
 namespace lowbit {
 namespace {
@@ -150,11 +150,11 @@ absl::StatusOr<Tensors> Dispatch(const Kernel* kernel, const KernelCall& call) {
   }
   if (kernel) {
     absl::StatusOr<Tensors> results = (*kernel)(call);
-    if (!absl::IsUnimplemented(results.status()) || !(op.moves_data() || op.decomposes())) {
+    if (!absl::IsUnimplemented(results.status()) || !(op.has_movement() || op.decomposes())) {
       return results;
     }
   }
-  if (op.moves_data()) {
+  if (op.has_movement()) {
     absl::StatusOr<Tensors> results = MoveElements(call);
     if (!absl::IsUnimplemented(results.status()) || !op.decomposes()) return results;
   }

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "lowbit/kernels/converter.h"
-#include "lowbit/kernels/recipe.h"
+#include "lowbit/kernels/lazy_source.h"
 
 namespace lowbit {
 namespace {
@@ -14,7 +14,7 @@ constexpr int64_t kTileBytes = 8192;
 // A tile ends where a run of at least this many elements does. Shorter runs are spelt out.
 constexpr int64_t kLongRun = 512;
 
-// Each recipe may hold a converted copy of an input of up to this many elements.
+// Each lazy source may hold a converted copy of an input of up to this many elements.
 constexpr int64_t kMaxPrepared = 32768;
 
 struct Tile {
@@ -171,9 +171,9 @@ class Input {
   absl::InlinedVector<Axis, 3> axes_;
 };
 
-class MapRecipe final : public Recipe {
+class MapSource final : public LazySource {
  public:
-  MapRecipe(const Loops& loops, const Formula& formula, IntSpan extents)
+  MapSource(const Loops& loops, const Formula& formula, IntSpan extents)
       : formula_(formula),
         extents_(extents.begin(), extents.end()),
         store_(loops, WrittenType(formula), formula.result, formula.saturate),
@@ -279,17 +279,17 @@ absl::StatusOr<Tensor> Prepared(const Evaluator& evaluator, const Tensor& input,
   return scalar;
 }
 
-const MapRecipe* RecipeOf(const Tensor& tensor) {
-  return dynamic_cast<const MapRecipe*>(tensor.source().get());
+const MapSource* MapSourceOf(const Tensor& tensor) {
+  return dynamic_cast<const MapSource*>(tensor.source().get());
 }
 
 // Inputs become `working` anyway, so a pending conversion to it can be skipped.
 Tensor Unconverted(const Tensor& input, ElementType working) {
-  const MapRecipe* recipe = input.element() == working ? RecipeOf(input) : nullptr;
-  if (!recipe || recipe->formula().loop || !NativeOf(working)) return input;
-  const Tensor& source = recipe->inputs()[0].tensor();
+  const MapSource* lazy = input.element() == working ? MapSourceOf(input) : nullptr;
+  if (!lazy || lazy->formula().loop || !NativeOf(working)) return input;
+  const Tensor& source = lazy->inputs()[0].tensor();
   const bool only_converts =
-      source.size() == input.size() && recipe->formula().working == UnpackedType(source.element());
+      source.size() == input.size() && lazy->formula().working == UnpackedType(source.element());
   return only_converts ? source.Reshaped(input.extents()) : input;
 }
 
@@ -304,29 +304,29 @@ absl::StatusOr<Tensor> MapElements(const Evaluator& evaluator, const Formula& fo
                                    absl::Span<const Tensor> inputs, IntSpan extents) {
   for (const Tensor& input : inputs) LOWBIT_RETURN_IF_ERROR(CheckComputable(input.element()));
   LOWBIT_RETURN_IF_ERROR(CheckComputable(formula.result));
-  MapRecipe recipe(evaluator.loops(), formula, extents);
+  MapSource lazy(evaluator.loops(), formula, extents);
   const int64_t size = ElementCount(extents);
   for (const Tensor& input : inputs) {
     // A broadcast element would be computed again for each of its uses.
-    const int budget = input.size() == size ? kCostBudget + 1 - recipe.cost() : 0;
+    const int budget = input.size() == size ? kCostBudget + 1 - lazy.cost() : 0;
     LOWBIT_ASSIGN_OR_RETURN(
         Tensor tensor,
-        Ingredient(evaluator, Unconverted(input, formula.working), kMaxGrain, budget));
+        SourceOperand(evaluator, Unconverted(input, formula.working), kMaxGrain, budget));
     if (size > kSmallSize && tensor.size() <= std::min(size / 16, kMaxPrepared)) {
       LOWBIT_ASSIGN_OR_RETURN(tensor,
                               Prepared(evaluator, tensor, FetchedType(tensor.element(), formula)));
     }
-    recipe.Add(Input(evaluator.loops(), std::move(tensor), formula, extents));
+    lazy.Add(Input(evaluator.loops(), std::move(tensor), formula, extents));
   }
-  return FromRecipe(formula.result, extents, std::move(recipe));
+  return FromSource(formula.result, extents, std::move(lazy));
 }
 
 Tensors PendingInputs(const Tensor& tensor, const Formula& formula) {
-  const MapRecipe* recipe = RecipeOf(tensor);
+  const MapSource* lazy = MapSourceOf(tensor);
   Tensors inputs;
-  if (recipe && recipe->formula().loop == formula.loop && tensor.element() == formula.result &&
-      recipe->extents() == tensor.extents()) {
-    for (const Input& input : recipe->inputs()) inputs.push_back(input.tensor());
+  if (lazy && lazy->formula().loop == formula.loop && tensor.element() == formula.result &&
+      lazy->extents() == tensor.extents()) {
+    for (const Input& input : lazy->inputs()) inputs.push_back(input.tensor());
   }
   return inputs;
 }

@@ -159,12 +159,12 @@ class Multiplier {
   Scratch sums_;
 };
 
-class ProductRecipe final : public Recipe {
+class ProductSource final : public LazySource {
  public:
-  ProductRecipe(const Loops& loops, Products products)
+  ProductSource(const Loops& loops, Products products)
       : loops_(&loops), products_(std::move(products)) {
     grain_ = std::min(kLazyRows * products_.columns, kMaxGrain);
-    // Two of these in one recipe are as many as are worth computing again.
+    // Two of these in one lazy source are as many as are worth computing again.
     cost_ = kCostBudget / 3;
   }
 
@@ -224,7 +224,7 @@ absl::StatusOr<Arithmetic> ChooseArithmetic(const Evaluator& evaluator, const Te
 
 absl::StatusOr<Tensor> Centered(const Evaluator& evaluator, const Tensor& tensor,
                                 const Tensor& zero, ElementType factor) {
-  LOWBIT_ASSIGN_OR_RETURN(const Tensor input, Ingredient(evaluator, tensor, kSmallSize));
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor input, SourceOperand(evaluator, tensor, kSmallSize));
   if (!zero) return ConvertElements(evaluator, input, factor);
   return MapElements(evaluator, BinaryFormula(evaluator.loops(), kSubtract.kind, factor),
                      {input, zero}, input.extents());
@@ -298,7 +298,7 @@ absl::StatusOr<Tensor> Multiply(const Evaluator& evaluator, const Products& prod
 absl::StatusOr<Tensor> MultiplyLazily(const Evaluator& evaluator, Products products) {
   const ElementType type = products.arithmetic.sum;
   const Ints extents = {products.count, products.rows, products.columns};
-  return FromRecipe(type, extents, ProductRecipe(evaluator.loops(), std::move(products)));
+  return FromSource(type, extents, ProductSource(evaluator.loops(), std::move(products)));
 }
 
 }  // namespace lowbit

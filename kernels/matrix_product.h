@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "lowbit/kernels/recipe.h"
+#include "lowbit/kernels/lazy_source.h"
 
 namespace lowbit {
 
@@ -82,7 +82,7 @@ int64_t BlockWidth(int64_t columns);
 // The sums, as [count, rows, columns], computed now on all threads.
 absl::StatusOr<Tensor> Multiply(const Evaluator& evaluator, const Products& products);
 
-// The same as a recipe, which may read any block of b.
+// The same as a lazy tensor, which may read any block of b.
 absl::StatusOr<Tensor> MultiplyLazily(const Evaluator& evaluator, Products products);
 
 }  // namespace lowbit

@@ -4,11 +4,10 @@
 #include <cstring>
 
 #include "lowbit/ir/ops/expansion.h"
-#include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/converter.h"
+#include "lowbit/kernels/lazy_source.h"
 #include "lowbit/kernels/map_elements.h"
 #include "lowbit/kernels/permute.h"
-#include "lowbit/kernels/recipe.h"
 #include "lowbit/kernels/unaligned.h"
 
 namespace lowbit {
@@ -18,7 +17,7 @@ namespace {
 constexpr int64_t kShortestLazyRead = 32;
 
 // Each row of the result is the same list of segments, taken from that row of some inputs.
-class RowRecipe final : public Recipe {
+class RowSource final : public LazySource {
  public:
   // `pieces` times `length` neighbouring elements, the pieces starting `step` apart.
   struct Segment {
@@ -30,7 +29,7 @@ class RowRecipe final : public Recipe {
     int64_t length = 0;
   };
 
-  explicit RowRecipe(Tensors inputs)
+  explicit RowSource(Tensors inputs)
       : inputs_(std::move(inputs)), width_(WidthOf(inputs_[0].element())) {
     for (const Tensor& input : inputs_) {
       cost_ = std::max(cost_, CostOf(input) + 1);
@@ -103,8 +102,31 @@ absl::StatusOr<Tensor> FillValue(const Evaluator& evaluator, const Tensor& fill,
   return zero;
 }
 
+absl::StatusOr<Tensor> AppendOperands(const Append& step, const KernelCall& call) {
+  Ints extents = call.inputs[0].extents();
+  const int axis = step.axis;
+  extents[axis] = step.extent.value();
+  const int64_t rows = ElementCount(IntSpan(extents).first(axis));
+  Tensors inputs;
+  for (const Tensor& input : call.inputs) {
+    LOWBIT_ASSIGN_OR_RETURN(Tensor part, Unpacked(call.evaluator, input));
+    LOWBIT_ASSIGN_OR_RETURN(
+        part, SourceOperand(call.evaluator, part, rows == 1 ? kMaxGrain : kSmallSize,
+                            part.size() / rows < kShortestLazyRead ? 0 : kCostBudget));
+    inputs.push_back(std::move(part));
+  }
+  const ElementType type = inputs[0].element();
+  RowSource lazy(std::move(inputs));
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const int64_t length = call.inputs[i].size() / rows;
+    lazy.Add({.input = i, .row_stride = length, .length = length});
+  }
+  return FromSource(type, extents, std::move(lazy));
+}
+
 absl::StatusOr<Tensor> TakeStep(const KernelCall& call, const MovementStep& step,
                                 const Tensor& tensor, const Tensor& fill) {
+  if (const auto* append = std::get_if<Append>(&step)) return AppendOperands(*append, call);
   if (const auto* pick = std::get_if<Pick>(&step)) {
     if (!pick->runs) return Unsupported("its positions are not known");
     return PickElements(call.evaluator, tensor, pick->axis, *pick->runs, fill);
@@ -116,28 +138,6 @@ absl::StatusOr<Tensor> TakeStep(const KernelCall& call, const MovementStep& step
   const std::optional<Ints> extents = ShapeAfter(step, Shape(tensor.extents())).extents();
   if (!extents) return Unsupported("its shape is not known");
   return tensor.Reshaped(*extents);
-}
-
-absl::StatusOr<Tensor> ComputeConcat(const Concat& op, const KernelCall& call) {
-  const Ints extents = ResultExtents(call);
-  LOWBIT_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(op.axis, call.results[0].rank()));
-  const int64_t rows = ElementCount(IntSpan(extents).first(axis));
-  Tensors inputs;
-  for (const Tensor& input : call.inputs) {
-    LOWBIT_ASSIGN_OR_RETURN(Tensor part, Unpacked(call.evaluator, input));
-    LOWBIT_ASSIGN_OR_RETURN(part,
-                            Ingredient(call.evaluator, part, rows == 1 ? kMaxGrain : kSmallSize,
-                                       part.size() / rows < kShortestLazyRead ? 0 : kCostBudget));
-    inputs.push_back(std::move(part));
-  }
-  const ElementType type = inputs[0].element();
-  RowRecipe recipe(std::move(inputs));
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const int64_t length = call.inputs[i].size() / rows;
-    recipe.Add({.input = i, .row_stride = length, .length = length});
-  }
-  LOWBIT_ASSIGN_OR_RETURN(const Tensor result, FromRecipe(type, extents, std::move(recipe)));
-  return ConvertElements(call.evaluator, result, call.results[0].element);
 }
 
 absl::StatusOr<Tensor> ComputeShapeOf(const ShapeOf& op, const KernelCall& call) {
@@ -184,27 +184,26 @@ absl::StatusOr<Tensor> PickElements(const Evaluator& evaluator, const Tensor& te
   const bool reads_are_long = extents[axis] * inner / kShortestLazyRead >= reads;
   const bool repeats = ElementCount(extents) / 2 >= tensor.size();
   LOWBIT_ASSIGN_OR_RETURN(Tensor input, Unpacked(evaluator, tensor));
-  LOWBIT_ASSIGN_OR_RETURN(input, Ingredient(evaluator, input, kSmallSize,
-                                            reads_are_long && !repeats ? kCostBudget : 0));
+  LOWBIT_ASSIGN_OR_RETURN(input, SourceOperand(evaluator, input, kSmallSize,
+                                               reads_are_long && !repeats ? kCostBudget : 0));
   const ElementType type = input.element();
   LOWBIT_ASSIGN_OR_RETURN(const Tensor fill_value, FillValue(evaluator, fill, type));
 
-  RowRecipe recipe({input, fill_value});
+  RowSource lazy({input, fill_value});
   for (const Pick::Run& run : runs) {
     if (run.start == Pick::Run::kFill) {
-      recipe.Add({.input = 1, .pieces = run.count * inner, .length = 1});
+      lazy.Add({.input = 1, .pieces = run.count * inner, .length = 1});
     } else if (run.step == 1 || run.count <= 1) {
-      recipe.Add(
-          {.row_stride = row_stride, .start = run.start * inner, .length = run.count * inner});
+      lazy.Add({.row_stride = row_stride, .start = run.start * inner, .length = run.count * inner});
     } else {
-      recipe.Add({.row_stride = row_stride,
-                  .start = run.start * inner,
-                  .step = run.step * inner,
-                  .pieces = run.count,
-                  .length = inner});
+      lazy.Add({.row_stride = row_stride,
+                .start = run.start * inner,
+                .step = run.step * inner,
+                .pieces = run.count,
+                .length = inner});
     }
   }
-  return FromRecipe(type, extents, std::move(recipe));
+  return FromSource(type, extents, std::move(lazy));
 }
 
 absl::StatusOr<Tensors> MoveElements(const KernelCall& call) {
@@ -225,7 +224,6 @@ absl::StatusOr<Tensors> MoveElements(const KernelCall& call) {
 }
 
 void AddMovementKernels(KernelRegistry& registry) {
-  AddKernel(registry, ComputeConcat);
   AddKernel(registry, ComputeShapeOf);
   AddKernel(registry, ComputeRange);
 }

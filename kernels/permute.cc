@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "lowbit/kernels/lazy_source.h"
 #include "lowbit/kernels/loops.h"
-#include "lowbit/kernels/recipe.h"
 
 namespace lowbit {
 namespace {
@@ -40,9 +40,9 @@ Axes MergedAxes(IntSpan extents, IntSpan order) {
   return axes;
 }
 
-class PermuteRecipe final : public Recipe {
+class PermuteSource final : public LazySource {
  public:
-  PermuteRecipe(const Loops& loops, Tensor input, Axes axes)
+  PermuteSource(const Loops& loops, Tensor input, Axes axes)
       : loops_(&loops),
         input_(std::move(input)),
         axes_(std::move(axes)),
@@ -148,9 +148,9 @@ absl::StatusOr<Tensor> PermuteElements(const Evaluator& evaluator, const Tensor&
   if (width == 0 || width > 8) {
     return Unsupported("cannot transpose elements of type ", ToString(tensor.element()));
   }
-  LOWBIT_ASSIGN_OR_RETURN(Tensor input, Ingredient(evaluator, tensor, kSmallSize));
-  return FromRecipe(tensor.element(), extents,
-                    PermuteRecipe(evaluator.loops(), std::move(input), std::move(axes)));
+  LOWBIT_ASSIGN_OR_RETURN(Tensor input, SourceOperand(evaluator, tensor, kSmallSize));
+  return FromSource(tensor.element(), extents,
+                    PermuteSource(evaluator.loops(), std::move(input), std::move(axes)));
 }
 
 }  // namespace lowbit

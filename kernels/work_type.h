@@ -1,7 +1,7 @@
 // Lets a kernel be written for four element types and serve all the numeric ones.
 #pragma once
 
-#include "lowbit/kernels/recipe.h"
+#include "lowbit/kernels/lazy_source.h"
 
 namespace lowbit {
 

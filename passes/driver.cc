@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
@@ -26,11 +27,13 @@ bool IsFullyKnown(const TensorType& type) {
 }  // namespace
 
 Driver::Driver(Graph& graph, const PassOptions& options, const Evaluator& evaluator, PassLog& log,
-               bool keep_notes)
+               bool keep_notes, Origin scope)
     : graph_(graph),
       log_(log),
       keep_notes_(keep_notes),
-      context_{graph, options, options.target, evaluator, marks_} {}
+      scope_(std::move(scope)),
+      ranges_(graph, evaluator),
+      context_{graph, options, options.target, evaluator, marks_, ranges_, gave_up_} {}
 
 absl::Status Driver::Run(absl::Span<const Rewrite* const> rewrites,
                          absl::Span<const Rewrite* const> quiet) {
@@ -44,6 +47,7 @@ absl::Status Driver::Run(absl::Span<const Rewrite* const> rewrites,
     }
     current_ = rewrite;
     LOWBIT_RETURN_IF_ERROR(Within(rewrite->name, rewrite->pass(*this)));
+    gave_up_ = false;
     LogRefusals(quiet);
   }
   if (rules_.empty()) return absl::OkStatus();
@@ -102,6 +106,7 @@ absl::Status Driver::Refresh(NodeId node) {
   const absl::StatusOr<bool> changed = graph_.Reinfer(node);
   if (!changed.ok()) return Within(graph_.Label(node), changed.status());
   if (!*changed) return absl::OkStatus();
+  ranges_.Forget(node);
   for (const ValueId output : graph_.outputs(node)) {
     for (const Use& use : graph_.uses(output)) Enqueue(use.node, kStale);
   }
@@ -112,7 +117,7 @@ absl::Status Driver::Visit(NodeId node) {
   const OpClass* op = graph_.op(node).op_class();
   for (const Rewrite* rule : op == &kOpClass<Constant> ? constant_rules_ : RulesAt(op)) {
     absl::StatusOr<Outcome> outcome = rule->rule(context_, node);
-    if (outcome.ok() && std::holds_alternative<NoMatch>(*outcome)) continue;
+    if (outcome.ok() && std::holds_alternative<NoMatch>(*outcome) && !gave_up_) continue;
     current_ = rule;
     const int64_t before = patches_left_;
     const absl::Status status = outcome.ok() ? Submit(node, *std::move(outcome)) : outcome.status();
@@ -123,6 +128,12 @@ absl::Status Driver::Visit(NodeId node) {
 }
 
 absl::Status Driver::Submit(NodeId node, Outcome outcome) {
+  if (std::exchange(gave_up_, false) && std::holds_alternative<NoMatch>(outcome)) {
+    outcome = Declined{.code = "search-too-long",
+                       .reason = absl::StrCat("what it looks for is not among the nearest ",
+                                              Walk::kMostValues, " values"),
+                       .hint = "put a quantizer nearer to this node"};
+  }
   if (auto* patch = std::get_if<Patch>(&outcome)) return Apply(node, std::move(*patch), nullptr);
   if (auto* lossy = std::get_if<Lossy>(&outcome))
     return Apply(node, std::move(lossy->patch), lossy);
@@ -134,12 +145,13 @@ absl::Status Driver::Submit(NodeId node, Outcome outcome) {
 
 absl::Status Driver::Apply(NodeId node, Patch&& patch, const Lossy* lossy) {
   if (--patches_left_ < 0) return absl::InternalError("the rewrites do not converge");
-  PassLog::Applied record{.rewrite = current_->name,
-                          .node = graph_.Label(node),
-                          .exactness = lossy != nullptr
-                                           ? Exactness::kLossy
-                                           : std::min(current_->exactness, Exactness::kReal),
-                          .error_bound = lossy != nullptr ? lossy->error_bound : std::nullopt};
+  PassLog::Applied record{current_->name, graph_.Label(node),
+                          std::min(current_->exactness, Exactness::kReal)};
+  if (lossy != nullptr) {
+    record = {record.rewrite, record.node, Exactness::kLossy, lossy->error_bound, lossy->unit};
+    for (const ValueId value : patch.replaced())
+      record.origins.push_back(OriginOf(scope_, graph_, value));
+  }
   order_.clear();
   change_.added.clear();
   change_.touched.clear();
@@ -147,7 +159,10 @@ absl::Status Driver::Apply(NodeId node, Patch&& patch, const Lossy* lossy) {
   log_.applied.push_back(std::move(record));
 
   flags_.resize(graph_.node_capacity());
-  for (const NodeId touched : change_.touched) Enqueue(touched, kStale);
+  for (const NodeId touched : change_.touched) {
+    ranges_.Forget(touched);
+    Enqueue(touched, kStale);
+  }
   for (auto added = change_.added.rbegin(); added != change_.added.rend(); ++added) {
     Enqueue(*added, 0);
   }

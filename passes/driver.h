@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "lowbit/passes/log.h"
-#include "lowbit/passes/lowering/marks.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/rules/log.h"
+#include "lowbit/passes/rules/marks.h"
 
 namespace lowbit {
 
@@ -13,7 +14,7 @@ namespace lowbit {
 class Driver final : private PassContext {
  public:
   Driver(Graph& graph, const PassOptions& options, const Evaluator& evaluator, PassLog& log,
-         bool keep_notes);
+         bool keep_notes, Origin scope);
 
   // Runs the passes among `rewrites` once, then the rules until none changes anything. At a node,
   // the first rule to offer a patch wins. Refusals of those in `quiet` are not logged. Takes time
@@ -44,7 +45,10 @@ class Driver final : private PassContext {
   Graph& graph_;
   PassLog& log_;
   bool keep_notes_;
+  Origin scope_;
   PrecisionMarks marks_;
+  Ranges ranges_;
+  bool gave_up_ = false;
   RuleContext context_;
 
   std::vector<const Rewrite*> rules_;

@@ -2,14 +2,13 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/contraction.h"
-#include "lowbit/passes/analysis/fingerprint.h"
 #include "lowbit/passes/driver.h"
+#include "lowbit/passes/fingerprint.h"
 
 namespace lowbit {
 namespace {
 
 using RewriteList = std::vector<const Rewrite*>;
-using GraphEdit = absl::FunctionRef<absl::Status(Graph&)>;
 
 absl::StatusOr<RewriteList> FindAll(const Registry& registry,
                                     const std::vector<std::string>& names) {
@@ -60,43 +59,39 @@ absl::StatusOr<RewriteList> EnabledRewrites(const Registry& registry, const Pass
   return enabled;
 }
 
-// Runs the rewrites of one stage, after the rules of the stages that go along with it.
-absl::Status RunStage(Driver& driver, const RewriteList& enabled, Stage stage) {
-  RewriteList along;
-  RewriteList own;
-  for (const Stage other : {Stage::kFold, Stage::kRecognize}) {
-    const bool goes_along = other == Stage::kFold ? stage > Stage::kPrepare && stage < Stage::kSpell
-                                                  : stage == Stage::kLower;
-    for (const Rewrite* rewrite : enabled) {
-      if (goes_along && rewrite->stage == other && rewrite->rule) along.push_back(rewrite);
-    }
-  }
-  absl::c_copy_if(enabled, std::back_inserter(own),
-                  [&](const Rewrite* rewrite) { return rewrite->stage == stage; });
-  if (own.empty()) return absl::OkStatus();
-  own.insert(own.begin(), along.begin(), along.end());
-  return driver.Run(own, along);
+// One row of the pipeline.
+struct Step {
+  Stage stage;
+  absl::InlinedVector<Stage, 2> along;  // Their rules are tried first, and their refusals dropped.
+  // What it may leave for an earlier stage, so that the round has to be repeated.
+  enum class Reopens : uint8_t { kNever, kByRefusing, kByRewriting } reopens = Reopens::kNever;
+  bool then_bodies = false;  // By now each body holds the dequantizations that it captured.
+};
+
+absl::Span<const Step> StepsOfRound() {
+  using enum Stage;
+  using enum Step::Reopens;
+  static const Step steps[] = {
+      {kRecognize, {kFold}},
+      {kChoose, {kFold}, kByRefusing},
+      {kLower, {kFold, kRecognize}, kNever, /*then_bodies=*/true},
+      {kFuse, {kFold}, kByRewriting},
+      {kAdapt, {kFold}, kByRewriting},
+      {kSpell, {}, kByRewriting},
+  };
+  return steps;
 }
 
-absl::Status EditBodies(Graph& graph, GraphEdit edit) {
-  const int count = graph.node_capacity();
-  for (int index = 0; index < count; ++index) {
-    const NodeId node{index};
-    if (!graph.contains(node) || graph.inputs(node).empty()) continue;
-    std::vector<Body> bodies = graph.op(node).bodies();
-    if (bodies.empty()) continue;
-    for (Body& body : bodies) {
-      Graph copy = *body.graph;
-      LOWBIT_RETURN_IF_ERROR(Within(graph.Label(node), edit(copy)));
-      body.graph = std::make_shared<const Graph>(std::move(copy));
-    }
-    Patch patch(graph);
-    patch.ReplaceOutputs(
-        node, patch.AddMultiInPlaceOf(node, graph.op(node).WithBodies(bodies), graph.inputs(node)));
-    if (graph.output_count(node) == 0) patch.Remove(node);
-    LOWBIT_RETURN_IF_ERROR(graph.Apply(std::move(patch)));
+absl::Status RunStep(Driver& driver, const RewriteList& enabled, const Step& step) {
+  RewriteList along;
+  for (const Stage other : step.along) {
+    absl::c_copy_if(enabled, std::back_inserter(along),
+                    [&](const Rewrite* it) { return it->stage == other && it->rule; });
   }
-  return absl::OkStatus();
+  RewriteList all = along;
+  absl::c_copy_if(enabled, std::back_inserter(all),
+                  [&](const Rewrite* it) { return it->stage == step.stage; });
+  return all.size() == along.size() ? absl::OkStatus() : driver.Run(all, along);
 }
 
 // Rewrites carry node names along, so a layer goes by one name in the log and the report.
@@ -117,6 +112,7 @@ struct Job {
   RewriteList rewrites;
   PassLog log;
   std::optional<PassOptions> nameless_options;
+  Origin scope;  // Of the graph in hand.
   bool first_round = true;
   bool unsettled = false;  // Whether this round may have left work for an earlier stage.
 
@@ -134,13 +130,18 @@ struct Job {
   // A late stage can open work for an early one, as when a fused scale turns out to feed a layer.
   // So rounds repeat until one ends where it began.
   absl::Status LowerUntilSettled(Graph& graph) {
-    constexpr int kMaxRounds = 6;
-    LOWBIT_RETURN_IF_ERROR(Lower(graph));
+    constexpr int kMaxRounds = 32;
+    LOWBIT_RETURN_IF_ERROR(RunRound(graph));
     first_round = false;
     size_t before = unsettled ? Fingerprint(graph) : 0;
-    for (int round = 1; round < kMaxRounds && std::exchange(unsettled, false); ++round) {
+    for (int round = 1; std::exchange(unsettled, false); ++round) {
+      if (round == kMaxRounds) {
+        return absl::InternalError(absl::StrCat(
+            "the stages do not settle in ", kMaxRounds, " rounds; the last rewrite was ",
+            log.applied.back().rewrite, " at ", log.applied.back().node));
+      }
       PassLog earlier = std::exchange(log, PassLog());
-      LOWBIT_RETURN_IF_ERROR(Lower(graph));
+      LOWBIT_RETURN_IF_ERROR(RunRound(graph));
       const size_t after = Fingerprint(graph);
       const auto is_lossy = [](const PassLog::Applied& applied) {
         return applied.exactness == Exactness::kLossy;
@@ -154,22 +155,28 @@ struct Job {
     return absl::OkStatus();
   }
 
-  absl::Status Lower(Graph& graph) {
+  absl::Status InBodies(Graph& graph, absl::FunctionRef<absl::Status(Graph&)> run) {
+    return EditBodies(graph, [&](NodeId node, int index, Graph& body) {
+      Origin outer = std::exchange(scope, ScopeOfBody(scope, graph, node, index));
+      absl::Status status = run(body);
+      scope = std::move(outer);
+      return status;
+    });
+  }
+
+  absl::Status RunRound(Graph& graph) {
     graph.RemoveUnusedNodes();
     NameLayers(graph);
-    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/false);
-    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, Stage::kRecognize));
-    const size_t refused = log.refusals.size();
-    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, Stage::kChoose));
-    unsettled |= log.refusals.size() != refused;
-    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, Stage::kLower));
-    // By now each body holds the dequantizations that it captured.
-    LOWBIT_RETURN_IF_ERROR(EditBodies(graph, [&](Graph& body) { return Lower(body); }));
-    const size_t applied = log.applied.size();
-    for (const Stage stage : {Stage::kFuse, Stage::kAdapt, Stage::kSpell}) {
-      LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, stage));
+    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/false, scope);
+    for (const Step& step : StepsOfRound()) {
+      const size_t refused = log.refusals.size();
+      const size_t applied = log.applied.size();
+      LOWBIT_RETURN_IF_ERROR(RunStep(driver, rewrites, step));
+      unsettled |= (step.reopens == Step::Reopens::kByRefusing && log.refusals.size() != refused) ||
+                   (step.reopens == Step::Reopens::kByRewriting && log.applied.size() != applied);
+      if (step.then_bodies)
+        LOWBIT_RETURN_IF_ERROR(InBodies(graph, [&](Graph& body) { return RunRound(body); }));
     }
-    unsettled |= log.applied.size() != applied;
     return absl::OkStatus();
   }
 
@@ -179,15 +186,15 @@ struct Job {
     }
     graph.RemoveUnusedNodes();
     if (stage == Stage::kPrepare) NameLayers(graph);
-    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/false);
-    LOWBIT_RETURN_IF_ERROR(RunStage(driver, rewrites, stage));
-    return EditBodies(graph, [&](Graph& body) { return RunOnce(body, stage); });
+    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/false, scope);
+    LOWBIT_RETURN_IF_ERROR(RunStep(driver, rewrites, {stage}));
+    return InBodies(graph, [&](Graph& body) { return RunOnce(body, stage); });
   }
 
   absl::Status RunEach(Graph& graph) {
-    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/true);
+    Driver driver(graph, OptionsFor(graph), evaluator, log, /*keep_notes=*/true, scope);
     for (const Rewrite* rewrite : rewrites) LOWBIT_RETURN_IF_ERROR(driver.Run({rewrite}));
-    return EditBodies(graph, [&](Graph& body) { return RunEach(body); });
+    return InBodies(graph, [&](Graph& body) { return RunEach(body); });
   }
 };
 

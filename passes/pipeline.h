@@ -7,6 +7,7 @@
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/passes/registry.h"
 #include "lowbit/passes/report.h"
+#include "lowbit/passes/rules/log.h"
 
 namespace lowbit {
 

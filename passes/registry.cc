@@ -4,7 +4,6 @@
 #include "lowbit/passes/folding/rewrites.h"
 #include "lowbit/passes/integer/rewrites.h"
 #include "lowbit/passes/lowering/families.h"
-#include "lowbit/passes/lowering/quantizer_rewrites.h"
 #include "lowbit/passes/runtime/rewrites.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
@@ -13,13 +12,18 @@ namespace lowbit {
 Registry Registry::Standard() {
   Registry registry{.ops = OpRegistry::Standard(), .kernels = KernelRegistry::Standard()};
   Rewrites& rewrites = registry.rewrites;
-  AddQuantizerRewrites(rewrites);
+  // Quantizers are chosen and split before folding or moving a dequantization gets to them.
+  AddQuantizerFusions(rewrites);
+  AddPrecisionRewrites(rewrites);
+  AddQuantizerSimplifications(rewrites);
+  AddSplitRewrites(rewrites);
+  AddStateRewrites(rewrites);
   AddFoldingRewrites(rewrites);
   AddHalfRewrites(rewrites);
   AddCanonicalRewrites(rewrites);
   AddBlockRewrites(rewrites);
   AddCodeShiftRewrites(rewrites);
-  AddMovementRewrites(registry.ops, rewrites);
+  AddMovementRewrites(rewrites);
   AddConcatRewrites(rewrites);
   AddMonotoneRewrites(rewrites);
   AddAveragingRewrites(rewrites);

@@ -1,16 +1,14 @@
-// Everything that a caller can extend: ops, kernels and rewrites.
+// Everything that a caller can extend: ops, kernels, rewrites and formats.
 #pragma once
 
 #include <vector>
 
+#include "lowbit/ir/formats/format_registry.h"
 #include "lowbit/ir/op_registry.h"
 #include "lowbit/kernels/kernel_registry.h"
-#include "lowbit/passes/rule.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
-
-// Within a stage, earlier rewrites are tried first.
-using Rewrites = std::vector<Rewrite>;
 
 struct Registry {
   // All of lowbit's own.
@@ -21,6 +19,7 @@ struct Registry {
   OpRegistry ops;
   KernelRegistry kernels;
   Rewrites rewrites;
+  FormatRegistry formats;
 };
 
 }  // namespace lowbit

@@ -8,31 +8,25 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/passes/analysis/accumulator.h"
-#include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/passes/analysis/layers.h"
 #include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/audit.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/unknown_ops.h"
 
 namespace lowbit {
 namespace {
 
-void ForEachNode(const Graph& graph, absl::FunctionRef<void(const Graph&, NodeId)> visit) {
-  for (const NodeId node : graph.Order()) {
-    visit(graph, node);
-    for (const Body& body : graph.op(node).bodies()) ForEachNode(*body.graph, visit);
-  }
-}
-
 // Tells the user's layers from the products that rewrites add, which they name "LAYER/ROLE".
 class LayerNames {
  public:
   LayerNames(const Graph& lowered, const PassLog& log) {
-    ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+    ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
       if (IsContraction(graph.op(node))) products_.insert(graph.Label(node));
     });
     for (const PassLog::Applied& applied : log.applied) {
@@ -74,12 +68,13 @@ class LayerNames {
   absl::flat_hash_set<absl::string_view> refused_;
 };
 
-// For each product in the order of ForEachNode, the position of its layer in the report, or -1.
+// For each product in the order of ForEachNodeWithin, the position of its layer in the report, or
+// -1.
 std::vector<int> PlaceProducts(const Graph& lowered, const LayerNames& names) {
   std::vector<int> places;
   absl::flat_hash_map<std::string, int> wholes;
   int count = 0;
-  ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+  ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
     if (!IsContraction(graph.op(node))) return;
     const std::string name = graph.Label(node);
     const std::string whole = names.Whole(name);
@@ -97,7 +92,7 @@ LayerReport Describe(const Graph& graph, NodeId node, const Target& target) {
   const LayerOperands operands = OperandsOfLayer(graph, node);
   const auto holds_codes = [&](ValueId value) {
     return IsInteger(graph.element(value)) ||
-           (!target.update_precisions && CodeRange(graph, value));
+           (!target.update_precisions && Ranges(graph).Codes(value));
   };
   return {
       .name = graph.Label(node),
@@ -112,13 +107,6 @@ int SignedBitsFor(const Interval& range) {
   int bits = 1;
   while (range.low < -std::exp2(bits - 1) || range.high >= std::exp2(bits - 1)) ++bits;
   return bits;
-}
-
-// Whether `type` has every whole number in `range`.
-bool HoldsExactly(ElementType type, const Interval& range) {
-  if (IsInteger(type)) return RangeOf(type).Contains(range);
-  const double odd = 2 * std::ceil(Magnitude(range) / 2) - 1;
-  return IsFloat(type) && RoundTo(type, odd) == odd;
 }
 
 std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, const Ranges& ranges,
@@ -136,7 +124,7 @@ std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, c
   return sums;
 }
 
-// Appends the sums of each product, in the order of ForEachNode.
+// Appends the sums of each product, in the order of ForEachNodeWithin.
 void CollectSums(const Graph& graph, const Ranges& ranges, const std::vector<int>& places,
                  const Report& report, std::vector<std::optional<AccumulatorReport>>& sums) {
   for (const NodeId node : graph.Order()) {
@@ -190,11 +178,13 @@ void ExplainFloatLayers(Refusals refusals, std::vector<LayerReport>& layers) {
 
 // Whether the target has an integer kernel for a recurrent cell, and codes reach it.
 bool TakesCodes(const Graph& graph, NodeId cell, const Target& target, const Refusals& refusals) {
-  const auto from_codes = [&](ValueId value) {
-    constexpr int kReach = 4;  // Convert, Subtract, Multiply, and a change of layout.
-    for (int step = 0; step <= kReach && value != kNoValue; ++step) {
-      if (IsInteger(graph.element(value)) || graph.Match<FakeQuantize>(value)) return true;
-      value = graph.input(graph.producer(value), 0);
+  const auto from_codes = [&](ValueId operand) {
+    for (Walk walk(operand); const ValueId value : walk) {
+      const Op& op = graph.op(value);
+      if (IsInteger(graph.element(value)) || op.As<FakeQuantize>()) return true;
+      const bool decodes = op.As<Dequantize>() || op.As<Convert>() || op.As<ScaleShift>() ||
+                           op.Is(kSubtract) || op.Is(kMultiply);
+      if (decodes || op.moves_data()) walk.Add(graph.input(value, 0));
     }
     return false;
   };
@@ -222,7 +212,7 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
   const std::vector<int> places = PlaceProducts(lowered, names);
   auto next_place = places.begin();
   const Refusals refusals = RefusalsToLower(report.log);
-  ForEachNode(lowered, [&](const Graph& graph, NodeId node) {
+  ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
     if (const auto* op = graph.Match<Opaque>(node)) {
       report.unknown_ops.push_back(
           {graph.Label(node), absl::StrCat(op->domain, op->domain.empty() ? "" : ".", op->type),

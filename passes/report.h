@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "lowbit/passes/integer/audit.h"
-#include "lowbit/passes/log.h"
+#include "lowbit/passes/rules/log.h"
 
 namespace lowbit {
 
@@ -40,6 +39,26 @@ struct UnknownOp {
   std::string op;  // With its domain, as in "com.microsoft.MatMulNBits".
   // Unless it is known to hold no product, or to take and give no reals.
   bool may_hold_float_layer = false;
+};
+
+// What the integer-only rewrites cost, and what they left in float.
+struct IntegerAudit {
+  // A quantizer that became integer arithmetic, given the same codes above it.
+  struct Rescaled {
+    std::string name;
+    std::vector<std::string> layers;  // Those whose sums it reads. None for an Add of codes.
+    double error = 0;                 // In steps, before rounding.
+  };
+
+  // A node that computes in float below one quantizer, and above another or a layer.
+  struct FloatNode {
+    std::string name;
+    std::string op;
+    std::string reason;  // Why the quantizer below it stayed. Empty if there is none.
+  };
+
+  std::vector<Rescaled> rescaled;
+  std::vector<FloatNode> float_nodes;
 };
 
 struct Report {

@@ -36,7 +36,7 @@ foreach(source ${tests})
 endforeach()
 
 # The longest start first, so that the others run beside them.
-set_tests_properties(passes_analysis_test property_test PROPERTIES COST 100)
+set_tests_properties(passes_verify_test property_test PROPERTIES COST 100)
 
 if(TARGET tools_cli_test)
   target_sources(tools_cli_test PRIVATE tools/cli/workspace.cc)

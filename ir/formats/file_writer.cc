@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "lowbit/ir/formats/file.h"
 #include "lowbit/ir/formats/file_errors.h"
+#include "lowbit/ir/thread_pool.h"
 
 namespace lowbit {
 namespace {
@@ -121,22 +122,15 @@ int ForEachBatch(const FileContents& file, int threads,
   const std::vector<Batch> batches = PlanBatches(file);
   std::atomic<size_t> next = 0;
   std::atomic<int> error = 0;
-  const auto drain = [&] {
+  const auto drain = [&](int64_t /*begin*/, int64_t /*end*/) {
     std::vector<std::byte> buffer;
     for (size_t i = next++; i < batches.size() && error == 0; i = next++) {
       if (const int failure = work(batches[i], buffer)) error = failure;
     }
   };
   if (threads <= 0) threads = static_cast<int>(std::thread::hardware_concurrency());
-  threads = std::min({threads, kMaxThreads, static_cast<int>(batches.size() / 2)});
-  std::vector<std::thread> helpers;
-  try {
-    for (int i = 1; i < threads; ++i) helpers.emplace_back(drain);
-  } catch (const std::system_error&) {
-    // Under a limit on memory or processes, the threads that did start do the work.
-  }
-  drain();
-  for (std::thread& helper : helpers) helper.join();
+  threads = std::max(std::min({threads, kMaxThreads, static_cast<int>(batches.size() / 2)}), 1);
+  ThreadPool(threads).ParallelFor(threads, 1, drain);
   return error;
 }
 

@@ -18,21 +18,43 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct FormatName {
-  Format format;
-  absl::string_view extension;
-  absl::string_view description;
-};
-
 // In the order of the enum.
-constexpr FormatName kFormats[] = {
-    {Format::kOnnx, ".onnx", "an ONNX model"},
-    {Format::kOpenVino, ".xml", "an OpenVINO IR"},
-    {Format::kText, ".lowbit", "a lowbit text file"},
-    {Format::kDot, ".dot", "a Graphviz drawing"},
-};
+absl::Span<const FileFormat> OwnFormats() {
+  using Path = const std::string&;
+  static const FileFormat formats[] = {
+      {".onnx", "an ONNX model", DecodeOnnx, EncodeOnnx},
+      {".xml", "an OpenVINO IR",
+       [](const SharedBytes& file, Path path, const LoadOptions& options) {
+         return DecodeOpenVino(file.bytes, options.read_file(WeightsPathOf(path)), path, options);
+       },
+       EncodeOpenVino},
+      {".lowbit", "a lowbit text file",
+       [](const SharedBytes& file, Path path, const LoadOptions& options) {
+         return DecodeText(file.bytes, path, options);
+       },
+       [](const Model& model, Path path, const SaveOptions&) { return EncodeText(model, path); }},
+      {".dot", "a Graphviz drawing", nullptr,
+       [](const Model& model, Path path, const SaveOptions&) {
+         return EncodedModel{{{path, {PrintDot(model)}}}};
+       }},
+  };
+  return formats;
+}
 
-const FormatName& NameOf(Format format) { return kFormats[static_cast<int>(format)]; }
+const FileFormat& NameOf(Format format) { return OwnFormats()[static_cast<int>(format)]; }
+
+// Null if the extension of `path` names none.
+const FileFormat* FindFormat(const std::string& path, absl::Span<const FileFormat> formats) {
+  const std::string extension = fs::path(path).extension().string();
+  const auto* found = absl::c_find_if(formats, [&](const FileFormat& format) {
+    return absl::EqualsIgnoreCase(extension, format.extension);
+  });
+  return found == formats.end() ? nullptr : found;
+}
+
+const FileFormat& EntryOf(Format format, const std::string& path, const FormatRegistry* formats) {
+  return format == Format::kRegistered ? *FindFormat(path, formats->files) : NameOf(format);
+}
 
 struct Signature {
   size_t offset;
@@ -89,31 +111,6 @@ absl::Status CheckLooksLike(Format format, absl::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Model> Decode(Format format, const SharedBytes& file, const std::string& path,
-                             const LoadOptions& options) {
-  switch (format) {
-    case Format::kOnnx:
-      return DecodeOnnx(file, path, options);
-    case Format::kOpenVino:
-      return DecodeOpenVino(file.bytes, options.read_file(WeightsPathOf(path)), path, options);
-    case Format::kText:
-      return DecodeText(file.bytes, path, options);
-    default:
-      return Unsupported(path, ": lowbit can write ", NameOf(format).description,
-                         ", but not read one");
-  }
-}
-
-absl::StatusOr<EncodedModel> Encode(Format format, const Model& model, const std::string& path,
-                                    const SaveOptions& options) {
-  if (format == Format::kOnnx) return EncodeOnnx(model, path, options);
-  if (format == Format::kText) return EncodeText(model, path);
-  if (format == Format::kOpenVino) return EncodeOpenVino(model, path, options);
-  EncodedModel encoded;
-  encoded.files.push_back({.path = path, .pieces = {PrintDot(model)}});
-  return encoded;
-}
-
 absl::Status CheckIsInput(const Graph& graph, const std::string& name) {
   std::vector<absl::string_view> inputs;
   for (const NodeId node : graph.parameters()) inputs.emplace_back(graph.name(graph.output(node)));
@@ -135,10 +132,15 @@ absl::Status ExplainAbsence(const std::string& path, absl::Status status) {
 absl::StatusOr<Model> ReadAndDecode(const std::string& path, const LoadOptions& options) {
   const absl::StatusOr<SharedBytes> file = options.read_file(path);
   if (!file.ok()) return ExplainAbsence(path, file.status());
-  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
-  absl::StatusOr<Model> model = Decode(format, *file, path, options);
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path, options.formats));
+  const FileFormat& entry = EntryOf(format, path, options.formats);
+  if (!entry.decode)
+    return Unsupported(path, ": lowbit can write ", entry.description, ", but not read one");
+  absl::StatusOr<Model> model = entry.decode(*file, path, options);
   // Only now, so that a guess can never refuse a good file.
-  if (!model.ok()) LOWBIT_RETURN_IF_ERROR(Within(path, CheckLooksLike(format, file->bytes)));
+  if (!model.ok() && format != Format::kRegistered) {
+    LOWBIT_RETURN_IF_ERROR(Within(path, CheckLooksLike(format, file->bytes)));
+  }
   return model;
 }
 
@@ -155,7 +157,8 @@ std::string DestinationOf(const std::string& path, Format format) {
 bool IsInPlace(const Model& model, const std::string& destination, Format format) {
   if (model.sources.empty()) return false;
   const std::string& own = model.sources.front();
-  if (FormatOf(own).value_or(Format::kDot) != format || !IsSameFile(own, destination)) return false;
+  if (FormatOf(own).value_or(Format::kRegistered) != format || !IsSameFile(own, destination))
+    return false;
   if (format != Format::kOpenVino) return true;
   std::error_code ignored;
   const std::string weights = WeightsPathOf(own);
@@ -194,11 +197,10 @@ std::optional<std::string> LinkWeights(const std::string& path, Format format,
 
 }  // namespace
 
-absl::StatusOr<Format> FormatOf(const std::string& path) {
-  const std::string extension = fs::path(path).extension().string();
-  for (const FormatName& name : kFormats) {
-    if (absl::EqualsIgnoreCase(extension, name.extension)) return name.format;
-  }
+absl::StatusOr<Format> FormatOf(const std::string& path, const FormatRegistry* formats) {
+  if (formats != nullptr && FindFormat(path, formats->files) != nullptr) return Format::kRegistered;
+  if (const FileFormat* own = FindFormat(path, OwnFormats()))
+    return static_cast<Format>(own - OwnFormats().data());
   return Invalid(path,
                  ": the extension names no format; expected .onnx, .xml (OpenVINO IR), .lowbit "
                  "(text) or .dot");
@@ -235,8 +237,8 @@ absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options) 
 }
 
 absl::Status CheckCanSave(const Model& model, const std::string& path,
-                          std::vector<std::string> other_inputs) {
-  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
+                          std::vector<std::string> other_inputs, const FormatRegistry* formats) {
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path, formats));
   const std::string destination = DestinationOf(path, format);
   std::vector<std::string> spared = std::move(other_inputs);
   if (!IsInPlace(model, destination, format)) {
@@ -252,10 +254,14 @@ absl::Status CheckCanSave(const Model& model, const std::string& path,
 
 absl::StatusOr<SaveSummary> Save(const Model& model, const std::string& path,
                                  const SaveOptions& options) {
-  LOWBIT_RETURN_IF_ERROR(CheckCanSave(model, path));
-  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path));
+  LOWBIT_RETURN_IF_ERROR(CheckCanSave(model, path, {}, options.formats));
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(path, options.formats));
+  const FileFormat& entry = EntryOf(format, path, options.formats);
+  if (!entry.encode)
+    return Unsupported(path, ": lowbit can read ", entry.description, ", but not write one");
   LOWBIT_ASSIGN_OR_RETURN(EncodedModel encoded,
-                          Encode(format, model, DestinationOf(path, format), options));
+                          entry.encode(model, DestinationOf(path, format), options));
+  if (encoded.files.empty()) return absl::InternalError(path + ": its format made no file");
   const bool is_pair = encoded.files.size() > 1;
   const std::string& weights = encoded.files.front().path;
   if (is_pair) LOWBIT_RETURN_IF_ERROR(CheckLinkFindsWeights(path, format, weights));

@@ -6,15 +6,16 @@
 #include <vector>
 
 #include "lowbit/ir/formats/file.h"
+#include "lowbit/ir/formats/format_registry.h"
 #include "lowbit/ir/graph.h"
 #include "lowbit/ir/op_registry.h"
 
 namespace lowbit {
 
-enum class Format : uint8_t { kOnnx, kOpenVino, kText, kDot };
+enum class Format : uint8_t { kOnnx, kOpenVino, kText, kDot, kRegistered };
 
-// By the extension, in any letter case: .onnx, .xml, .lowbit or .dot.
-absl::StatusOr<Format> FormatOf(const std::string& path);
+// By the extension, in any letter case: .onnx, .xml, .lowbit, .dot or one in `formats`.
+absl::StatusOr<Format> FormatOf(const std::string& path, const FormatRegistry* formats = nullptr);
 
 struct LoadOptions {
   // Initializers that stay inputs, with their value as the fallback.
@@ -27,6 +28,7 @@ struct LoadOptions {
   int64_t* bytes_read = nullptr;
   // With MapFile the weights are not copied, but nothing may overwrite a file while they live.
   FileReader read_file = [](const std::string& path) { return ReadFile(path); };
+  const FormatRegistry* formats = nullptr;
 };
 
 struct SaveOptions {
@@ -38,12 +40,7 @@ struct SaveOptions {
   bool assumes_vnni = false;
   // Whether an ONNX file may hold ONNX Runtime's own operators, where they are quicker.
   bool runtime_operators = false;
-};
-
-// A model as the files that will hold it, the main one last.
-struct EncodedModel {
-  std::vector<FileContents> files;
-  std::vector<std::string> notes;  // What the user should know, such as a raised operator set.
+  const FormatRegistry* formats = nullptr;
 };
 
 struct SaveSummary {
@@ -57,7 +54,8 @@ absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options =
 // Fails if saving at `path` would replace a file that the model was made from, unless `path` is the
 // model's own, or one of `other_inputs`, or would leave a symbolic link beside other weights.
 absl::Status CheckCanSave(const Model& model, const std::string& path,
-                          std::vector<std::string> other_inputs = {});
+                          std::vector<std::string> other_inputs = {},
+                          const FormatRegistry* formats = nullptr);
 
 // Does that check. A failure leaves the old files whole. docs/formats.md has the details.
 absl::StatusOr<SaveSummary> Save(const Model& model, const std::string& path,

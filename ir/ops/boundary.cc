@@ -1,5 +1,7 @@
 #include "lowbit/ir/ops/boundary.h"
 
+#include "lowbit/ir/op_registry.h"
+
 namespace lowbit {
 
 FieldList Parameter::Fields() { return {{"type", &type}, {"fallback", &fallback}}; }
@@ -39,6 +41,10 @@ FieldList WriteState::Fields() { return {{"variable", &variable}}; }
 absl::StatusOr<ResultTypes> WriteState::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(in.Expect(1));
   return ResultTypes();
+}
+
+void AddBoundaryOps(OpRegistry& registry) {
+  registry.AddAll({Parameter{}, Result{}, Constant{}, ReadState{}, WriteState{}});
 }
 
 }  // namespace lowbit

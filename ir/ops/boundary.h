@@ -23,6 +23,7 @@ struct Parameter {
 struct Result {
   static constexpr absl::string_view kName = "result";
   static constexpr bool kPure = false;
+  static constexpr Traits kTraits = {.data = {}, .needs_reals = true};
 
   TensorType declared;  // What the file said. Writers add it to what was inferred, if it fits.
 
@@ -61,5 +62,7 @@ struct WriteState {
   FieldList Fields();
   absl::StatusOr<ResultTypes> Infer(const Operands& in) const;
 };
+
+void AddBoundaryOps(OpRegistry& registry);
 
 }  // namespace lowbit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/quantization.h"
@@ -355,6 +356,11 @@ bool IsContraction(const Op& op) {
   return op.As<MatMul>() != nullptr || op.As<Convolution>() != nullptr ||
          op.As<Gemm>() != nullptr || op.As<RequantizedMatMul>() != nullptr ||
          op.As<RequantizedConvolution>() != nullptr;
+}
+
+void AddContractionOps(OpRegistry& registry) {
+  registry.AddAll({MatMul{}, Gemm{}, RequantizedMatMul{}, RequantizedConvolution{}, Convolution{},
+                   Convolution{.transposed = true}});
 }
 
 }  // namespace lowbit

@@ -13,6 +13,7 @@ namespace lowbit {
 struct MatMul {
   static constexpr absl::string_view kName = "matmul";
   static constexpr int kFirstZeroPort = 2;
+  static constexpr Traits kTraits = {.data = {0, 1}};
 
   bool transpose_a = false;
   bool transpose_b = false;
@@ -30,6 +31,7 @@ struct MatMul {
 struct Convolution {
   static constexpr int kBiasPort = 2;
   static constexpr int kFirstZeroPort = 3;
+  static constexpr Traits kTraits = {.data = {0, 1}};
 
   bool transposed = false;  // Named "deconvolution" then, else "convolution".
   Window window;
@@ -50,6 +52,7 @@ struct Convolution {
 // (a, b, [c]). alpha * a * b + beta * c, of matrices.
 struct Gemm {
   static constexpr absl::string_view kName = "gemm";
+  static constexpr Traits kTraits = {.data = {0, 1}};
 
   bool transpose_a = false;
   bool transpose_b = false;
@@ -61,12 +64,18 @@ struct Gemm {
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
-// The next two are an i32 contraction, a Dequantize by a_scale * b_scale and a Quantize in one,
+// The operands of the next two ops.
+namespace requantized {
+enum Port : uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kScale, kZero, kBias };
+}  // namespace requantized
+
+// These are an i32 contraction, a Dequantize by a_scale * b_scale and a Quantize in one,
 // with the operands and shapes of ONNX's QLinearMatMul and QLinearConv.
 
 // (a, a_scale, a_zero, b, b_scale, b_zero, scale, zero)
 struct RequantizedMatMul {
   static constexpr absl::string_view kName = "requantized_matmul";
+  static constexpr Traits kTraits = {.data = {0, requantized::kB}};
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
@@ -75,6 +84,7 @@ struct RequantizedMatMul {
 // (x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, [i32 bias])
 struct RequantizedConvolution {
   static constexpr absl::string_view kName = "requantized_convolution";
+  static constexpr Traits kTraits = {.data = {0, requantized::kB}};
 
   Window window;
   int64_t groups = 1;
@@ -86,5 +96,7 @@ struct RequantizedConvolution {
 
 // Whether `op` is one of the ops in this file.
 bool IsContraction(const Op& op);
+
+void AddContractionOps(OpRegistry& registry);
 
 }  // namespace lowbit

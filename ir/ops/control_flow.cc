@@ -1,6 +1,7 @@
 #include "lowbit/ir/ops/control_flow.h"
 
 #include "lowbit/ir/graph.h"
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/inference.h"
 
 namespace lowbit {
@@ -169,5 +170,7 @@ absl::StatusOr<ResultTypes> Scan::Infer(const Operands& in) const {
   }
   return types;
 }
+
+void AddControlFlowOps(OpRegistry& registry) { registry.AddAll({If{}, Loop{}, Scan{}}); }
 
 }  // namespace lowbit

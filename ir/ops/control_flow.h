@@ -42,4 +42,6 @@ struct Scan {
   absl::StatusOr<ResultTypes> Infer(const Operands& in) const;
 };
 
+void AddControlFlowOps(OpRegistry& registry);
+
 }  // namespace lowbit

@@ -1,8 +1,10 @@
 #include "lowbit/ir/ops/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
 
@@ -115,6 +117,16 @@ ValueId Activate(const Activation& op, Builder& builder, const Arithmetic& f, Va
       break;
   }
   return f.Apply(B::kMultiply, x, f.Apply(U::kTanh, Softplus(f, x)));
+}
+
+Interval Truncated(const Interval& x) {
+  return Rising(x, [](double end) { return std::trunc(end); });
+}
+
+// For a function that a library computes to within a few ulps of each result.
+Interval Approximate(const Interval& range, ElementType type) {
+  return {WithRoundoff(range, type, 8, std::abs(range.low)).low,
+          WithRoundoff(range, type, 8, std::abs(range.high)).high};
 }
 
 }  // namespace
@@ -253,6 +265,119 @@ absl::StatusOr<Values> Activation::Decompose(Builder& builder, ValueSpan inputs)
   const ElementType type = builder.element(inputs[0]);
   const Arithmetic f(builder, type);
   return f.Finish(Activate(*this, builder, f, f.Widen(inputs[0])), type);
+}
+
+Traits Unary::traits() const {
+  if (kind == U::kRelu) return Extreme(/*elementwise=*/true);
+  return {.elementwise = true,
+          .homogeneous = kind == U::kAbs || kind == U::kNegate,
+          .needs_reals = kind != U::kNegate};
+}
+
+Traits Binary::traits() const {
+  if (kind == B::kMinimum || kind == B::kMaximum) return Extreme(/*elementwise=*/true, {0, 1});
+  if (kind == B::kPRelu) return {.elementwise = true, .homogeneous = true};
+  return {.data = {0, 1},
+          .elementwise = true,
+          .monotone = kind == B::kAdd,
+          .homogeneous = kind == B::kAdd || kind == B::kSubtract};
+}
+
+std::optional<Interval> Unary::Bound(const RangeQuery& in) const {
+  using enum Unary::Kind;
+  const Interval x = in[0];
+  switch (kind) {
+    case kAbs:
+      return Absolute(x);
+    case kNegate:
+      return Interval{} - x;
+    case kSign:
+      return Outwards(Clamped(x, Interval{-1, 1}));
+    case kRelu:
+      return Larger(x, {});
+    case kFloor:
+    case kCeil:
+    case kRound:
+      return Outwards(x);
+    case kSqrt:
+      return Rising(Larger(x, {}), [](double end) { return std::sqrt(end); });
+    case kReciprocal:
+      return Interval{1, 1} / x;
+    case kExp:
+      return Larger(Approximate(Rising(x, [](double end) { return std::exp(end); }), in.type), {});
+    case kLog:
+      return Approximate(Rising(Larger(x, {}), [](double end) { return std::log(end); }), in.type);
+    case kTanh:
+      return Approximate(Rising(x, [](double end) { return std::tanh(end); }), in.type);
+    case kErf:
+      return Approximate(Rising(x, [](double end) { return std::erf(end); }), in.type);
+    case kSigmoid:
+      return Clamped(
+          Approximate(Rising(x, [](double end) { return 1 / (1 + std::exp(-end)); }), in.type),
+          {0, 1});
+    case kSin:
+    case kCos:
+      return Approximate({-1, 1}, in.type);
+    case kNot:
+    case kIsNan:
+      return Interval{0, 1};
+  }
+  return std::nullopt;
+}
+
+std::optional<Interval> Binary::Bound(const RangeQuery& in) const {
+  using enum Binary::Kind;
+  const Interval a = in[0];
+  const Interval b = in[1];
+  const bool squares = &in.operands.type(0) == &in.operands.type(1);  // One value, read twice.
+  switch (kind) {
+    case kAdd:
+      return a + b;
+    case kSubtract:
+      return a - b;
+    case kMultiply:
+      return squares ? Absolute(a) * Absolute(a) : a * b;
+    case kDivide:
+      return IsInteger(in.type) ? Truncated(a / b) : a / b;
+    case kModulo:
+      return Hull(b, 0);
+    case kRemainder:
+      return Hull(a, 0);
+    case kPower:
+      return b == Interval{2, 2} ? Approximate(Absolute(a) * Absolute(a), in.type) : kAnyNumber;
+    case kMinimum:
+      return Smaller(a, b);
+    case kMaximum:
+      return Larger(a, b);
+    case kPRelu:
+      return Hull(Larger(a, {}), Smaller(a, {}) * b);
+    case kEqual:
+    case kLess:
+    case kLessEqual:
+    case kGreater:
+    case kGreaterEqual:
+    case kAnd:
+    case kOr:
+    case kXor:
+      return Interval{0, 1};
+  }
+  return std::nullopt;
+}
+
+std::optional<Interval> Convert::Bound(const RangeQuery& in) const {
+  return IsInteger(type) ? Truncated(in[0]) : in[0];
+}
+
+std::optional<Interval> Clamp::Bound(const RangeQuery& in) const {
+  const Interval raised = in.operands.has(1) ? Larger(in[0], in[1]) : in[0];
+  return in.operands.has(2) ? Smaller(raised, in[2]) : raised;
+}
+
+void AddElementwiseOps(OpRegistry& registry) {
+  registry.AddAll({Convert{}, Where{}, Clamp{}, ScaleShift{}});
+  registry.AddKinds<Unary>(Unary::Kind::kIsNan);
+  registry.AddKinds<Binary>(Binary::Kind::kXor);
+  registry.AddKinds<Activation>(Activation::Kind::kMish);
 }
 
 }  // namespace lowbit

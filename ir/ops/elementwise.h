@@ -11,12 +11,14 @@ namespace lowbit {
 // even.
 struct Convert {
   static constexpr absl::string_view kName = "convert";
+  static constexpr Traits kTraits = {.elementwise = true, .needs_f32 = true};
 
   ElementType type = ElementType::kF32;
   bool saturate = true;  // Whether the 8-bit floats saturate.
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   std::optional<Dims> InferContents(const Operands& in) const;
 };
 
@@ -47,6 +49,8 @@ struct Unary {
 
   absl::string_view name() const;
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const;
 };
 
 // (a, b). Named after its kind: "add", "less_equal".
@@ -74,11 +78,17 @@ struct Binary {
 
   Kind kind = Kind::kAdd;
 
+  bool is_arithmetic() const { return kind <= Kind::kDivide; }
+  bool compares() const { return kind >= Kind::kEqual && kind <= Kind::kGreaterEqual; }
+
   absl::string_view name() const;
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const;
   std::optional<Dims> InferContents(const Operands& in) const;
 };
 
+inline constexpr Unary kNegate{Unary::Kind::kNegate};
 inline constexpr Unary kRelu{Unary::Kind::kRelu};
 inline constexpr Binary kAdd{Binary::Kind::kAdd};
 inline constexpr Binary kSubtract{Binary::Kind::kSubtract};
@@ -91,6 +101,8 @@ inline constexpr Binary kPRelu{Binary::Kind::kPRelu};
 // (condition, a, b). a where the bool condition holds, else b.
 struct Where {
   static constexpr absl::string_view kName = "where";
+  static constexpr Traits kTraits = {
+      .data = {1, 2}, .selects = true, .elementwise = true, .homogeneous = true};
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   std::optional<Dims> InferContents(const Operands& in) const;
@@ -99,14 +111,17 @@ struct Where {
 // (x, [low], [high]). min(max(x, low), high), with scalar bounds.
 struct Clamp {
   static constexpr absl::string_view kName = "clamp";
+  static constexpr Traits kTraits = Extreme(/*elementwise=*/true, {0}, {1, 2});
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
 // (x, scale, [shift]). x * scale + shift in the type of `scale`. x may hold integers.
 struct ScaleShift {
   static constexpr absl::string_view kName = "scale_shift";
+  static constexpr Traits kTraits = {.elementwise = true};
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
@@ -133,7 +148,16 @@ struct Activation {
   absl::string_view name() const;
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  Traits traits() const {
+    return {.elementwise = true,
+            .homogeneous = kind == Kind::kLeakyRelu,
+            .needs_reals = kind != Kind::kLeakyRelu};
+  }
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
+
+inline constexpr Activation kLeakyRelu{Activation::Kind::kLeakyRelu};
+
+void AddElementwiseOps(OpRegistry& registry);
 
 }  // namespace lowbit

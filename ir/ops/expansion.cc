@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/slicing.h"
@@ -336,6 +337,11 @@ absl::StatusOr<TensorType> Range::Infer(const Operands& in) const {
   LOWBIT_ASSIGN_OR_RETURN(const ElementType element, CommonElement(in, {0, 1, 2}));
   LOWBIT_ASSIGN_OR_RETURN(const Dim length, RangeLength(in));
   return TensorType{element, {length.known() && length.value() < 0 ? 0 : length}};
+}
+
+void AddExpansionOps(OpRegistry& registry) {
+  registry.AddAll({Broadcast{}, Tile{}, Pad{}, ShapeOf{}, Range{}, SpaceToBatch{},
+                   SpaceToBatch{.inverse = true}});
 }
 
 }  // namespace lowbit

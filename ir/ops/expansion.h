@@ -8,6 +8,7 @@ namespace lowbit {
 // (x, shape). Broadcasts both ways, as ONNX's Expand.
 struct Broadcast {
   static constexpr absl::string_view kName = "broadcast";
+  static constexpr Traits kTraits = Copying();
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   std::optional<Movement> Move(const Operands& in, int result) const;
@@ -17,6 +18,7 @@ struct Broadcast {
 // (x, repeats), with one count per axis.
 struct Tile {
   static constexpr absl::string_view kName = "tile";
+  static constexpr Traits kTraits = Copying();
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   std::optional<Movement> Move(const Operands& in, int result) const;
@@ -26,6 +28,7 @@ struct Tile {
 // crop. The fill is a scalar of the type of x, and 0 if left out.
 struct Pad {
   static constexpr absl::string_view kName = "pad";
+  static constexpr int kFillPort = 2;
 
   enum class Mode : uint8_t { kConstant, kEdge, kReflect, kSymmetric, kWrap };
 
@@ -33,6 +36,7 @@ struct Pad {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  Traits traits() const { return Copying(mode == Mode::kConstant, {0}, {kFillPort}); }
   std::optional<Movement> Move(const Operands& in, int result) const;
 };
 
@@ -47,6 +51,7 @@ struct SpaceToBatch {
   absl::string_view name() const { return inverse ? "batch_to_space" : "space_to_batch"; }
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  Traits traits() const { return Copying(/*fills=*/!inverse); }
   std::optional<Movement> Move(const Operands& in, int result) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
@@ -54,12 +59,16 @@ struct SpaceToBatch {
 // (x). The i64 extents of axes [start, end), which may count from the end.
 struct ShapeOf {
   static constexpr absl::string_view kName = "shape_of";
+  static constexpr Traits kTraits = {};
 
   int64_t start = 0;
   std::optional<int64_t> end;
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& /*in*/) const {
+    return Interval{0, kMaxElements};
+  }
   std::optional<Dims> InferContents(const Operands& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
@@ -67,8 +76,11 @@ struct ShapeOf {
 // (start, limit, step), all scalars.
 struct Range {
   static constexpr absl::string_view kName = "range";
+  static constexpr Traits kTraits = {};
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
 };
+
+void AddExpansionOps(OpRegistry& registry);
 
 }  // namespace lowbit

@@ -1,5 +1,6 @@
 #include "lowbit/ir/ops/indexing.h"
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/inference.h"
 
 namespace lowbit {
@@ -133,6 +134,10 @@ absl::StatusOr<TensorType> Triangle::Infer(const Operands& in) const {
   LOWBIT_RETURN_IF_ERROR(ExpectElements(in, 1, kIntegers));
   LOWBIT_RETURN_IF_ERROR(ExpectScalar(in, 1));
   return in.type(0);
+}
+
+void AddIndexingOps(OpRegistry& registry) {
+  registry.AddAll({Gather{}, GatherElements{}, GatherNd{}, ScatterNd{}, Triangle{}});
 }
 
 }  // namespace lowbit

@@ -16,6 +16,7 @@ struct Gather {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  Traits traits() const { return Copying(/*fills=*/zero_outside); }
   std::optional<Movement> Move(const Operands& in, int result) const;
   std::optional<Dims> InferContents(const Operands& in) const;
 };
@@ -23,6 +24,7 @@ struct Gather {
 // (x, indices), as ONNX's GatherElements.
 struct GatherElements {
   static constexpr absl::string_view kName = "gather_elements";
+  static constexpr Traits kTraits = Copying();
 
   int64_t axis = 0;
 
@@ -33,6 +35,7 @@ struct GatherElements {
 // (x, indices), as ONNX's GatherND.
 struct GatherNd {
   static constexpr absl::string_view kName = "gather_nd";
+  static constexpr Traits kTraits = Copying();
 
   int64_t batch_dims = 0;
 
@@ -43,6 +46,7 @@ struct GatherNd {
 // (x, indices, updates), as ONNX's ScatterND without a reduction.
 struct ScatterNd {
   static constexpr absl::string_view kName = "scatter_nd";
+  static constexpr Traits kTraits = Copying(/*fills=*/false, {0, 2});
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
 };
@@ -50,11 +54,14 @@ struct ScatterNd {
 // (x, [diagonal]). Zeroes all but the upper or lower triangle of the last two axes.
 struct Triangle {
   static constexpr absl::string_view kName = "triangle";
+  static constexpr Traits kTraits = Copying(/*fills=*/true);
 
   bool upper = true;
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
 };
+
+void AddIndexingOps(OpRegistry& registry);
 
 }  // namespace lowbit

@@ -191,4 +191,15 @@ void AppendPosition(std::vector<Pick::Run>& runs, int64_t position) {
   runs.push_back({.start = position, .count = 1});
 }
 
+std::optional<double> CountOver(const Shape& shape, const std::optional<Ints>& axes) {
+  if (!axes) return std::nullopt;
+  double count = 1;
+  for (const int64_t given : *axes) {
+    const absl::StatusOr<int> axis = NormalizeAxis(given, shape.rank());
+    if (!axis.ok() || !shape[*axis].known()) return std::nullopt;
+    count *= static_cast<double>(shape[*axis].value());
+  }
+  return count;
+}
+
 }  // namespace lowbit

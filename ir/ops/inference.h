@@ -7,8 +7,6 @@
 namespace lowbit {
 
 inline bool IsNumber(ElementType type) { return IsInteger(type) || IsFloat(type); }
-// The floats of 8 bits or fewer, which store numbers but are not computed in.
-inline bool IsTinyFloat(ElementType type) { return IsFloat(type) && BitWidth(type) <= 8; }
 
 struct TypeSet {
   bool (*contains)(ElementType);
@@ -56,6 +54,9 @@ Dim Product(absl::Span<const Dim> dims);
 // Fails if `divisor`, which is positive, leaves a remainder.
 absl::StatusOr<Dim> Quotient(const Dim& dim, int64_t divisor);
 inline int64_t CeilDivide(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
+
+// The number of positions along `axes`, if it is known.
+std::optional<double> CountOver(const Shape& shape, const std::optional<Ints>& axes);
 
 Dims Subrange(const Shape& shape, int first, int last);
 // `shape`, or unknown extents of this rank if it is unranked.

@@ -1,5 +1,8 @@
 #include "lowbit/ir/ops/normalization.h"
 
+#include <cmath>
+
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
 
@@ -158,6 +161,25 @@ absl::StatusOr<Values> InstanceNorm::Decompose(Builder& builder, ValueSpan input
   const Arithmetic f(builder, type.element);
   const Mvn mvn{.axes = AxisRange(2, type.rank()), .epsilon = epsilon};
   return f.Finish(Affine(f, Standardize(f, f.Widen(in[0]), mvn), in[1], in[2]), type.element);
+}
+
+std::optional<Interval> Softmax::Bound(const RangeQuery& in) const {
+  if (log) return std::nullopt;
+  return in.Inexact({0, 1}, 4);
+}
+
+// No element is further from the mean than sqrt(count) standard deviations.
+std::optional<Interval> Mvn::Bound(const RangeQuery& in) const {
+  const std::optional<double> count = CountOver(in.operands.shape(0), axes);
+  const bool guarded = !epsilon_outside_root && epsilon >= 1e-12 && IsFloat(in.type) &&
+                       RoundTo(in.type, epsilon) > 0;
+  if (!count || !normalize_variance || !guarded) return std::nullopt;
+  return in.Inexact(Interval{-1, 1} * Interval{0, std::sqrt(*count)}, 8);
+}
+
+void AddNormalizationOps(OpRegistry& registry) {
+  registry.AddAll({Softmax{}, Softmax{.log = true}, Mvn{}, NormalizeL2{}, LayerNorm{}, BatchNorm{},
+                   InstanceNorm{}});
 }
 
 }  // namespace lowbit

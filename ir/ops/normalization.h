@@ -7,12 +7,15 @@ namespace lowbit {
 
 // (x). Named "softmax" or "log_softmax".
 struct Softmax {
+  static constexpr Traits kTraits = {.needs_reals = true};
+
   bool log = false;
   int64_t axis = -1;
 
   absl::string_view name() const { return log ? "log_softmax" : "softmax"; }
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
@@ -27,6 +30,7 @@ struct Mvn {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
@@ -46,6 +50,7 @@ struct NormalizeL2 {
 // (x, scale, [bias]). Normalizes over `axis` and all later axes.
 struct LayerNorm {
   static constexpr absl::string_view kName = "layer_norm";
+  static constexpr Traits kTraits = {.needs_reals = true, .needs_f32 = true};
 
   int64_t axis = -1;
   double epsilon = 1e-5;
@@ -69,6 +74,7 @@ struct BatchNorm {
 // (x, scale, bias). Normalizes each channel of each sample over its spatial axes.
 struct InstanceNorm {
   static constexpr absl::string_view kName = "instance_norm";
+  static constexpr Traits kTraits = {.needs_reals = true, .needs_f32 = true};
 
   double epsilon = 1e-5;
 
@@ -76,5 +82,7 @@ struct InstanceNorm {
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
+
+void AddNormalizationOps(OpRegistry& registry);
 
 }  // namespace lowbit

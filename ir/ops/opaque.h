@@ -14,6 +14,7 @@ inline constexpr absl::string_view kOpenVinoDomain = "org.openvinotoolkit";
 struct Opaque {
   static constexpr absl::string_view kName = "opaque";
   static constexpr bool kPure = false;
+  static constexpr Traits kTraits = {.needs_reals = true};
 
   std::string domain;   // An ONNX domain, empty for the standard one, or kOpenVinoDomain.
   std::string type;     // The op's name there.

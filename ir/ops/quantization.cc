@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
@@ -76,6 +77,12 @@ ValueId Saturate(Builder& builder, ValueId x, const Interval& codes) {
   x = f.Widen(x);
   const ValueId low = f.Number(codes.low);
   return f.Apply(B::kMinimum, f.Choose(f.Apply(B::kGreater, x, low), x, low), codes.high);
+}
+
+// Rounding keeps order, so the ends of a range round like any other value.
+Interval InF32(const RangeQuery& in, const Interval& range) {
+  const bool wide = in.type == ElementType::kF64 || in.operands.element(0) == ElementType::kF64;
+  return wide ? range : Rising(range, [](double end) { return RoundTo(ElementType::kF32, end); });
 }
 
 }  // namespace
@@ -262,6 +269,34 @@ absl::StatusOr<Values> DynamicQuantize::Decompose(Builder& builder, ValueSpan in
   const ValueId codes = builder.Add(Quantize{}, {x, scale, zero});
   LOWBIT_RETURN_IF_ERROR(builder.status());
   return Values{codes, scale, zero};
+}
+
+std::optional<Interval> Quantize::Bound(const RangeQuery& in) const {
+  if (IsTinyFloat(type)) return saturate ? RangeOf(type) : kAnyNumber;
+  const Interval scaled = InF32(in, in[0] / in[1]);
+  const Interval rounded =
+      Outwards(zero_first ? InF32(in, scaled + in[2]) : InF32(in, Outwards(scaled) + in[2]));
+  // NaN becomes the lowest code, and only bounded data is free of it.
+  const Interval clamped = Clamped(rounded, codes());
+  return std::isinf(Magnitude(in[0])) ? Hull(clamped, codes().low) : clamped;
+}
+
+std::optional<Interval> Dequantize::Bound(const RangeQuery& in) const {
+  return InF32(in, InF32(in, InF32(in, in[0]) - InF32(in, in[2])) * in[1]);
+}
+
+std::optional<Interval> FakeQuantize::Bound(const RangeQuery& in) const {
+  return in.Inexact(Hull(in[3], in[4]), 4);
+}
+
+std::optional<Interval> ShiftCodes::Bound(const RangeQuery& in) const {
+  const Interval shift = {static_cast<double>(offset), static_cast<double>(offset)};
+  return negate ? shift - in[0] : shift + in[0];
+}
+
+void AddQuantizationOps(OpRegistry& registry) {
+  registry.AddAll(
+      {Quantize{}, Dequantize{}, FakeQuantize{}, FakeConvert{}, ShiftCodes{}, DynamicQuantize{}});
 }
 
 }  // namespace lowbit

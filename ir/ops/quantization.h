@@ -44,11 +44,13 @@ struct Quantize {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const { return {.elementwise = blocks.size == 0, .needs_f32 = true}; }
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
-// (carrier, scale, [zero]). (carrier - zero) * scale, rounded to `type`. The carrier and the zero
-// point may each have any numeric type; both are converted before they are subtracted.
+// (stored, scale, [zero]). (stored - zero) * scale, rounded to `type`. The stored value and the
+// zero point may each have any numeric type; both are converted before they are subtracted.
 struct Dequantize {
   static constexpr absl::string_view kName = "dequantize";
 
@@ -57,6 +59,8 @@ struct Dequantize {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const { return {.elementwise = blocks.size == 0, .needs_f32 = true}; }
   // Convert, Subtract, Multiply. A scalar scale of 1 is left out.
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
@@ -67,6 +71,7 @@ struct Dequantize {
 // k * ((out_high - out_low) / (levels - 1)) + out_low. The limits may have any float type.
 struct FakeQuantize {
   static constexpr absl::string_view kName = "fake_quantize";
+  static constexpr Traits kTraits = {.elementwise = true, .needs_f32 = true};
 
   int64_t levels = 256;
   // That of x if unknown. An integer type needs output limits that make every level a code.
@@ -74,12 +79,14 @@ struct FakeQuantize {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
 // (x, scale, [shift]). (f8(x * scale - shift) + shift) / scale, where f8 rounds to `storage`.
 struct FakeConvert {
   static constexpr absl::string_view kName = "fake_convert";
+  static constexpr Traits kTraits = {.elementwise = true, .needs_f32 = true};
 
   ElementType storage = ElementType::kF8E4M3;
   bool via_f16 = false;  // Whether f8 rounds to f16 first, as in OpenVINO.
@@ -92,6 +99,7 @@ struct FakeConvert {
 // (codes). offset + codes, or offset - codes, as `type`, which must hold every result.
 struct ShiftCodes {
   static constexpr absl::string_view kName = "shift_codes";
+  static constexpr Traits kTraits = {.elementwise = true};
 
   ElementType type = ElementType::kU8;
   int64_t offset = 0;
@@ -99,6 +107,7 @@ struct ShiftCodes {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
@@ -109,5 +118,7 @@ struct DynamicQuantize {
   absl::StatusOr<ResultTypes> Infer(const Operands& in) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
+
+void AddQuantizationOps(OpRegistry& registry);
 
 }  // namespace lowbit

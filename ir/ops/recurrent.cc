@@ -43,4 +43,8 @@ absl::StatusOr<ResultTypes> Recurrent::Infer(const Operands& in) const {
   return types;
 }
 
+std::optional<Interval> Recurrent::Bound(const RangeQuery& in) const {
+  return in.result < 2 ? in.Inexact(Hull({-1, 1}, in[kH]), 1) : kAnyNumber;
+}
+
 }  // namespace lowbit

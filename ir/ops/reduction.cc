@@ -1,7 +1,9 @@
 #include "lowbit/ir/ops/reduction.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/inference.h"
 
 namespace lowbit {
@@ -33,6 +35,20 @@ absl::StatusOr<std::optional<Ints>> CheckedAxes(const Reduce& op, const Operands
 std::optional<WindowAxis> AxisGeometry(const Pool& op, int index, const Shape& x) {
   return Slide(DeclaredWindow(op.window, index, op.kernel[index], x[index + 2]), op.window.auto_pad,
                op.ceil_mode);
+}
+
+// Whether every window along `axis` holds an element of the input.
+bool NeverAllPadding(const WindowAxis& axis) {
+  if (axis.pad_begin == 0 && axis.pad_end == 0) return true;
+  if (!axis.input.known() || !axis.output.known()) {
+    return axis.dilation == 1 && std::max(axis.pad_begin, axis.pad_end) < axis.kernel;
+  }
+  for (int64_t position = 0; position < axis.output.value(); ++position) {
+    const int64_t start = position * axis.stride - axis.pad_begin;
+    const int64_t tap = start >= 0 ? 0 : (axis.dilation - 1 - start) / axis.dilation;
+    if (tap >= axis.kernel || start + tap * axis.dilation >= axis.input.value()) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -130,6 +146,47 @@ absl::StatusOr<ResultTypes> Pool::Infer(const Operands& in) const {
   ResultTypes types = {{in.element(0), shape}};
   if (with_indices) types.push_back({ElementType::kI64, shape});
   return types;
+}
+
+// An axis of unknown extent is taken not to be empty.
+std::optional<Interval> Reduce::Bound(const RangeQuery& in) const {
+  const std::optional<double> count = CountOver(in.operands.shape(0), Axes(in.operands));
+  const Interval counts = count ? Interval{*count, *count} : Interval{0, kInfinity};
+  if (count == 0 || kind == Kind::kProduct) return kAnyNumber;
+  if (kind == Kind::kSum) return in.Inexact(in[0] * counts, 1);
+  if (kind == Kind::kMean) return in.Inexact(in[0], 1);
+  if (kind != Kind::kL2) return in[0];
+  return in.Inexact(Absolute(in[0]) * Interval{0, std::sqrt(counts.high)}, 1);
+}
+
+std::optional<Interval> Pool::Bound(const RangeQuery& in) const {
+  if (in.result > 0) return Interval{-1, kMaxElements};
+  const bool sees_data = AlwaysSeesData(in.operands.shape(0));
+  if (kind == Kind::kMax) {
+    return sees_data ? in[0] : Hull(in[0], IsFloat(in.type) ? -kInfinity : RangeOf(in.type).low);
+  }
+  return in.Inexact(sees_data && !count_padding ? in[0] : Hull(in[0], 0),
+                    static_cast<double>(ElementCount(kernel)));
+}
+
+bool Pool::AlwaysSeesData(const Shape& x) const {
+  if (const std::optional<WindowAxes> axes = Geometry(x))
+    return std::ranges::all_of(*axes, NeverAllPadding);
+  // Automatic padding is always shorter than the window.
+  return window.auto_pad != Window::AutoPad::kExplicit &&
+         std::ranges::all_of(window.dilations, [](int64_t dilation) { return dilation == 1; });
+}
+
+// The L2 norm is homogeneous too, but a factor would overflow its squares.
+Traits Reduce::traits() const {
+  if (kind == Kind::kMax || kind == Kind::kMin) return Extreme();
+  const bool adds = kind == Kind::kSum || kind == Kind::kMean;
+  return {.monotone = adds, .homogeneous = adds};
+}
+
+void AddReductionOps(OpRegistry& registry) {
+  registry.AddAll({ArgExtreme{}, ArgExtreme{.largest = false}, Pool{}, Pool{Pool::Kind::kAverage}});
+  registry.AddKinds<Reduce>(Reduce::Kind::kL2);
 }
 
 }  // namespace lowbit

@@ -20,11 +20,15 @@ struct Reduce {
   absl::string_view name() const;
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const;
   std::optional<Dims> InferContents(const Operands& in) const;
 };
 
 // (x). The i64 position of the first or last extreme element. Named "arg_max" or "arg_min".
 struct ArgExtreme {
+  static constexpr Traits kTraits = {};
+
   bool largest = true;
   int64_t axis = 0;
   bool keep_dims = false;
@@ -33,6 +37,9 @@ struct ArgExtreme {
   absl::string_view name() const { return largest ? "arg_max" : "arg_min"; }
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& /*in*/) const {
+    return Interval{0, kMaxElements};
+  }
 };
 
 // (x). Named "max_pool" or "avg_pool". Padding never wins a maximum.
@@ -47,10 +54,18 @@ struct Pool {
   bool with_indices = false;   // Whether a second, i64 result holds each maximum's flat position.
 
   std::optional<WindowAxes> Geometry(const Shape& x) const;
+  // Whether it is sure that no window holds only padding.
+  bool AlwaysSeesData(const Shape& x) const;
 
   absl::string_view name() const { return kind == Kind::kMax ? "max_pool" : "avg_pool"; }
   FieldList Fields();
   absl::StatusOr<ResultTypes> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const {
+    return kind == Kind::kMax ? Extreme() : Traits{.monotone = true, .homogeneous = true};
+  }
 };
+
+void AddReductionOps(OpRegistry& registry);
 
 }  // namespace lowbit

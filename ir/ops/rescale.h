@@ -32,6 +32,7 @@ struct Rescale {
 
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& /*in*/) const { return codes(); }
   // Arithmetic on i64.
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
 
@@ -363,6 +364,11 @@ std::optional<Movement> ShuffleChannels::Move(const Operands& in, int /*result*/
 
 absl::StatusOr<Values> ShuffleChannels::Decompose(Builder& builder, ValueSpan inputs) const {
   return Spell(*this, builder, inputs);
+}
+
+void AddReshapingOps(OpRegistry& registry) {
+  registry.AddAll({Identity{}, Reshape{}, Flatten{}, Squeeze{}, Unsqueeze{}, Transpose{},
+                   ShuffleChannels{}, DepthToSpace{}, DepthToSpace{.inverse = true}});
 }
 
 }  // namespace lowbit

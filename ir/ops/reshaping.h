@@ -9,6 +9,11 @@ namespace lowbit {
 // (x)
 struct Identity {
   static constexpr absl::string_view kName = "identity";
+  static constexpr Traits kTraits = [] {
+    Traits traits = Copying();
+    traits.elementwise = true;
+    return traits;
+  }();
 
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
   std::optional<Movement> Move(const Operands& in, int result) const;
@@ -18,6 +23,7 @@ struct Identity {
 // (x, [shape]). One extent may be -1, for whatever is left.
 struct Reshape {
   static constexpr absl::string_view kName = "reshape";
+  static constexpr Traits kTraits = Copying();
 
   Ints shape;
   bool zero_copies = true;  // Whether 0 stands for the extent of x on the same axis.
@@ -31,6 +37,7 @@ struct Reshape {
 // (x). A matrix whose rows span the axes before `axis`.
 struct Flatten {
   static constexpr absl::string_view kName = "flatten";
+  static constexpr Traits kTraits = Copying();
 
   int64_t axis = 1;
 
@@ -43,6 +50,7 @@ struct Flatten {
 // (x, [axes])
 struct Squeeze {
   static constexpr absl::string_view kName = "squeeze";
+  static constexpr Traits kTraits = Copying();
 
   std::optional<Ints> axes;  // Every axis of extent 1 if absent.
 
@@ -55,6 +63,7 @@ struct Squeeze {
 // (x, [axes]). The axes are those of the result.
 struct Unsqueeze {
   static constexpr absl::string_view kName = "unsqueeze";
+  static constexpr Traits kTraits = Copying();
 
   Ints axes;
 
@@ -67,6 +76,7 @@ struct Unsqueeze {
 // (x). Result axis i is axis order[i] of x. An empty order reverses the axes.
 struct Transpose {
   static constexpr absl::string_view kName = "transpose";
+  static constexpr Traits kTraits = Copying();
 
   Ints order;
 
@@ -77,6 +87,8 @@ struct Transpose {
 
 // (x). Named "depth_to_space", or "space_to_depth" if inverse.
 struct DepthToSpace {
+  static constexpr Traits kTraits = Copying();
+
   bool inverse = false;
   int64_t block = 1;
   bool depth_first = false;  // Channels are [depth, block...] (ONNX's CRD), not [block..., depth].
@@ -91,6 +103,7 @@ struct DepthToSpace {
 // (x). Views `axis` as [groups, rest] and transposes the two.
 struct ShuffleChannels {
   static constexpr absl::string_view kName = "shuffle_channels";
+  static constexpr Traits kTraits = Copying();
 
   int64_t axis = 1;
   int64_t groups = 1;
@@ -100,5 +113,7 @@ struct ShuffleChannels {
   std::optional<Movement> Move(const Operands& in, int result) const;
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
+
+void AddReshapingOps(OpRegistry& registry);
 
 }  // namespace lowbit

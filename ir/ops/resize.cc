@@ -180,4 +180,16 @@ std::optional<Movement> Resize::Move(const Operands& in, int /*result*/) const {
   return movement;
 }
 
+// The magnitudes of the cubic weights add up to less than 1 + |a| along each axis.
+std::optional<Interval> Resize::Bound(const RangeQuery& in) const {
+  if (mode == Mode::kNearest) return in[0];
+  const std::optional<Ints> resized = ResizedAxes(in.operands);
+  const bool linear = mode == Mode::kLinear;
+  if (!resized || (!linear && std::abs(cubic_coefficient) > 1)) return kAnyNumber;
+  const auto count = static_cast<double>(resized->size());
+  const double gain = linear ? 1 : std::pow(1 + std::abs(cubic_coefficient), count);
+  const double overshoot = linear ? 0 : (gain - 1) * (in[0].high - in[0].low) / 2;
+  return in.Inexact(in[0] + Interval{-overshoot, overshoot}, 8 * count);
+}
+
 }  // namespace lowbit

@@ -40,6 +40,8 @@ struct Resize {
   // Only the nearest mode is a Movement.
   FieldList Fields();
   absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  std::optional<Interval> Bound(const RangeQuery& in) const;
+  Traits traits() const { return mode == Mode::kNearest ? Copying() : Traits{.homogeneous = true}; }
   std::optional<Movement> Move(const Operands& in, int result) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/inference.h"
@@ -382,6 +383,13 @@ absl::StatusOr<TensorType> Concat::Infer(const Operands& in) const {
   return type;
 }
 
+std::optional<Movement> Concat::Move(const Operands& in, int /*result*/) const {
+  const Shape joined = Infer(in).value_or(TensorType()).shape;
+  if (!joined.ranked() || !in.shape(0).ranked()) return std::nullopt;
+  const int along = FromFront(axis, joined.rank());
+  return Movement{{Append{along, joined[along]}}};
+}
+
 std::optional<Dims> Concat::InferContents(const Operands& in) const {
   Dims contents;
   for (int port = 0; port < in.size(); ++port) {
@@ -390,6 +398,10 @@ std::optional<Dims> Concat::InferContents(const Operands& in) const {
     contents.insert(contents.end(), part->begin(), part->end());
   }
   return contents;
+}
+
+void AddSlicingOps(OpRegistry& registry) {
+  registry.AddAll({Slice{}, StridedSlice{}, Split{}, VariadicSplit{}, Concat{}});
 }
 
 }  // namespace lowbit

@@ -7,6 +7,7 @@
 
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/kernels/loops.h"
+#include "lowbit/passes/quantization/elements.h"
 
 namespace lowbit {
 namespace {

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "lowbit/ir/op.h"
-#include "lowbit/passes/analysis/intervals.h"
 
 namespace lowbit {
 

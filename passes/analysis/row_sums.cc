@@ -2,11 +2,14 @@
 
 #include <cmath>
 
+#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/quantizer.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
@@ -19,10 +22,10 @@ bool RestoresShape(const Graph& graph, NodeId node) {
       !graph.Match<Softmax>(rows)) {
     return false;
   }
-  const ValueId original = graph.input(graph.producer(graph.input(node, 1)), 0);
-  const ValueId flat = graph.input(graph.producer(rows), 0);
+  const ValueId original = graph.input(graph.input(node, 1), 0);
+  const ValueId flat = graph.input(rows, 0);
   const auto* flatten = graph.Match<Flatten>(flat);
-  return flatten != nullptr && graph.input(graph.producer(flat), 0) == original &&
+  return flatten != nullptr && graph.input(flat, 0) == original &&
          (flatten->axis == -1 || flatten->axis == graph.shape(original).rank() - 1);
 }
 
@@ -30,7 +33,7 @@ bool RestoresShape(const Graph& graph, NodeId node) {
 bool KeepsRows(const Graph& graph, NodeId node) {
   if (RestoresShape(graph, node)) return true;
   const std::optional<Movement> movement = graph.op(node).Move(graph.operands(node));
-  if (!movement) return false;
+  if (!movement || !graph.op(node).moves_data()) return false;
   Shape shape = graph.shape(graph.input(node, 0));
   for (const MovementStep& step : movement->steps) {
     const Shape after = ShapeAfter(step, shape);
@@ -70,13 +73,12 @@ std::optional<double> StepAround(const Graph& graph, NodeId node, double zero) {
 }  // namespace
 
 std::optional<double> RowSumBound(const Graph& graph, ValueId codes, double zero) {
-  constexpr int kReach = 16;
   constexpr double kRoundingSlack = 1.25;  // For the float errors of the Softmax and the steps.
   double bound = kRoundingSlack;
-  for (int step = 0; step < kReach; ++step) {
-    const NodeId node = graph.producer(codes);
+  for (Walk walk(codes); const ValueId value : walk) {
+    const NodeId node = graph.producer(value);
     if (const auto* softmax = graph.Match<Softmax>(node)) {
-      const bool last = softmax->axis == -1 || softmax->axis == graph.shape(codes).rank() - 1;
+      const bool last = softmax->axis == -1 || softmax->axis == graph.shape(value).rank() - 1;
       return last && !softmax->log && zero == 0 ? std::optional(bound) : std::nullopt;
     }
     if (const auto* shift = graph.Match<ShiftCodes>(node)) {
@@ -86,17 +88,17 @@ std::optional<double> RowSumBound(const Graph& graph, ValueId codes, double zero
       if (!size) return std::nullopt;
       bound *= 2 / *size;
       zero = 0;
-    } else if (const std::optional<Dequantized> input = MatchDequantize(graph, codes)) {
+    } else if (const std::optional<Dequantized> input = MatchDequantize(graph, value)) {
       if (zero != 0 || !input->grid.is_scalar()) return std::nullopt;
       bound *= std::abs(input->grid.scale.scalar());
       zero = input->grid.zero.scalar();
     } else if (const bool widens =
-                   graph.op(node).name() == "convert" &&
-                   IsLossless(graph.element(graph.input(node, 0)), graph.element(codes));
+                   graph.Match<Convert>(node) &&
+                   IsLossless(graph.element(graph.input(node, 0)), graph.element(value));
                !widens && !KeepsRows(graph, node)) {
       return std::nullopt;
     }
-    codes = graph.input(node, 0);
+    walk.Add(graph.input(node, 0));
   }
   return std::nullopt;
 }

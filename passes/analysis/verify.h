@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/log.h"
+#include "lowbit/passes/rules/log.h"
 
 namespace lowbit {
 

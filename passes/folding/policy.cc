@@ -5,40 +5,31 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/recurrent.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
-
-// How many nodes a question about one constant may visit.
-constexpr int kReach = 16;
-
-bool Is(const Graph& graph, NodeId node, Binary::Kind kind) {
-  const auto* binary = graph.Match<Binary>(node);
-  return binary != nullptr && binary->kind == kind;
-}
 
 // Whether the op hands on the values of its first operand.
 bool PassesOn(const Op& op) { return op.moves_data() || op.As<Convert>() != nullptr; }
 
 // Whether `test` holds for a use of `value`, or of what ops that pass it on make of it.
 bool AnyUse(const Graph& graph, ValueId value, absl::FunctionRef<bool(Use, ValueId)> test) {
-  Values pending = {value};
-  for (int step = 0; step < kReach && !pending.empty(); ++step) {
-    const ValueId next = pending.back();
-    pending.pop_back();
+  for (Walk walk(value); const ValueId next : walk) {
     for (const Use use : graph.uses(next)) {
       if (test(use, next)) return true;
-      if (use.port == 0 && PassesOn(graph.op(use.node))) pending.push_back(graph.output(use.node));
+      if (use.port == 0 && PassesOn(graph.op(use.node))) walk.Add(graph.output(use.node));
     }
   }
   return false;
 }
 
 bool ComesFromConstant(const Graph& graph, ValueId value) {
-  for (int step = 0; step < kReach && PassesOn(graph.op(graph.producer(value))); ++step) {
-    value = graph.input(graph.producer(value), 0);
+  for (Walk walk(value); const ValueId next : walk) {
+    if (graph.constant(next) != nullptr) return true;
+    if (PassesOn(graph.op(next))) walk.Add(graph.input(next, 0));
   }
-  return graph.constant(value) != nullptr;
+  return false;
 }
 
 bool TakesGrid(const Op& op) {
@@ -53,8 +44,8 @@ bool IsWeightPort(const Graph& graph, Use use) {
 
 // Whether `use` subtracts a zero point from `value`, or multiplies it by a scale.
 bool StartsDequantization(const Graph& graph, Use use, ValueId value) {
-  const bool subtracts = Is(graph, use.node, kSubtract.kind);
-  if (!subtracts && !Is(graph, use.node, kMultiply.kind)) return false;
+  const bool subtracts = graph.op(use.node).Is(kSubtract);
+  if (!subtracts && !graph.op(use.node).Is(kMultiply)) return false;
   const ValueId other = graph.input(use.node, 1 - use.port);
   if (!ComesFromConstant(graph, other)) return false;
   const int64_t size = graph.shape(value).elements().value_or(0);
@@ -67,9 +58,9 @@ bool GivesCodes(const Graph& graph, NodeId node) {
          (graph.Match<FakeQuantize>(node) && IsInteger(graph.element(graph.output(node))));
 }
 
-// Whether a chain of nodes, each with constants for its other operands, quantizes `value`.
-bool EndsAsCodes(const Graph& graph, ValueId value) {
-  for (int step = 0; step < kReach; ++step) {
+// Whether a chain of nodes, each with constants for its other operands, quantizes `start`.
+bool EndsAsCodes(const Graph& graph, ValueId start) {
+  for (Walk walk(start); const ValueId value : walk) {
     const std::optional<NodeId> user = graph.sole_user(value);
     if (!user || graph.output_count(*user) != 1) return false;
     const auto is_known = [&](ValueId input) {
@@ -77,8 +68,7 @@ bool EndsAsCodes(const Graph& graph, ValueId value) {
     };
     if (!absl::c_all_of(graph.inputs(*user), is_known)) return false;
     if (GivesCodes(graph, *user)) return graph.input(*user, 0) == value;
-    if (!PassesOn(graph.op(*user)) && !graph.Match<Binary>(*user)) return false;
-    value = graph.output(*user);
+    if (PassesOn(graph.op(*user)) || graph.Match<Binary>(*user)) walk.Add(graph.output(*user));
   }
   return false;
 }
@@ -89,7 +79,7 @@ bool ConvertsParameters(const Graph& graph, NodeId node) {
   const ValueId value = graph.output(node);
   if (IsQuantizationParameter(graph, value)) return true;
   return absl::c_all_of(graph.uses(value), [&](Use use) {
-    return (Is(graph, use.node, kSubtract.kind) || Is(graph, use.node, kMultiply.kind)) &&
+    return (graph.op(use.node).Is(kSubtract) || graph.op(use.node).Is(kMultiply)) &&
            graph.shape(graph.output(use.node)).elements().value_or(0) / 8 >=
                graph.shape(value).elements();
   });
@@ -122,7 +112,7 @@ std::optional<Declined> CheckGrowth(const Graph& graph, NodeId node) {
 bool WidensCodes(const Graph& graph, NodeId node) {
   const ElementType from = graph.element(graph.input(node, 0));
   const ElementType to = graph.element(graph.output(node));
-  const bool holds_codes = IsInteger(from) || (IsFloat(from) && BitWidth(from) <= 8);
+  const bool holds_codes = IsInteger(from) || (IsTinyFloat(from));
   if (!holds_codes || !IsFloat(to) || BitWidth(from) >= BitWidth(to) || BitWidth(from) > 16) {
     return false;
   }
@@ -139,11 +129,11 @@ bool IsQuantizationParameter(const Graph& graph, ValueId value) {
 
 bool HasUseAsCodes(const Graph& graph, ValueId value) {
   return AnyUse(graph, value, [&](Use use, ValueId) {
-    if (!Is(graph, use.node, kAdd.kind)) return IsWeightPort(graph, use);
+    if (!graph.op(use.node).Is(kAdd)) return IsWeightPort(graph, use);
     const ValueId other = graph.input(use.node, 1 - use.port);
     if (!graph.Match<Dequantize>(other)) return false;
     // A bias beside an accumulator is no such pair.
-    const ValueId codes = graph.input(graph.producer(other), 0);
+    const ValueId codes = graph.input(other, 0);
     return BitWidth(graph.element(codes)) <= 16 && graph.constant(codes) == nullptr;
   });
 }

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "lowbit/passes/rule.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 

@@ -10,7 +10,7 @@
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/passes/folding/policy.h"
-#include "lowbit/passes/lowering/param.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit {
 namespace {
@@ -30,7 +30,7 @@ Declined DeclineWeights() {
           .hint = "fold with --expand"};
 }
 
-// Replaces a node with constant operands by its results. Large ones stay recipes until written.
+// Replaces a node with constant operands by its results. Large ones stay lazy until written.
 absl::StatusOr<Outcome> Evaluate(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   if (!context.options.expand) {
@@ -121,13 +121,13 @@ absl::StatusOr<Outcome> FoldConstants(const RuleContext& context, NodeId node) {
 absl::StatusOr<Outcome> FoldDequantize(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   if (!HasConstantOperands(graph, node)) return NoMatch{};
-  const ElementType carrier = graph.element(graph.input(node, 0));
+  const ElementType storage = graph.element(graph.input(node, 0));
   const bool holds_codes =
-      !IsFloat(carrier) || BitWidth(carrier) <= 8 || !context.target.update_precisions;
+      !IsFloat(storage) || BitWidth(storage) <= 8 || !context.target.update_precisions;
   if (context.options.expand || !holds_codes) return Evaluate(context, node);
   if (HasUseAsCodes(graph, graph.output(node))) return NoMatch{};
   constexpr int64_t kLargestBias = 4096;
-  if (BitWidth(carrier) < 32 && graph.constant(graph.input(node, 0))->size() > kLargestBias) {
+  if (BitWidth(storage) < 32 && graph.constant(graph.input(node, 0))->size() > kLargestBias) {
     return Declined{.code = "would-grow-model",
                     .reason = "the constant is smaller as codes",
                     .hint = "fold with --expand"};

@@ -2,7 +2,7 @@
 // does not grow the model.
 #pragma once
 
-#include "lowbit/passes/registry.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 

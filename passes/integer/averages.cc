@@ -3,10 +3,17 @@
 
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/slicing.h"
-#include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/ir/ops/window.h"
+#include "lowbit/passes/integer/fixed_point.h"
 #include "lowbit/passes/integer/linearize.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/quantization/refusals.h"
+#include "lowbit/passes/rules/rule.h"
+#include "lowbit/passes/targets/target.h"
 
 namespace lowbit {
 namespace {
@@ -94,7 +101,7 @@ OrDeclined<LinearForm> LinearizePool(const Target& target, Patch& patch, NodeId 
   }
   if (counts.Hull().low == 0) return DeclineFloatOp(graph, node);
   LOWBIT_ASSIGN_OR_DECLINE(LinearForm form, AddSummands(target, patch, data, Magnitude(counts),
-                                                        AxesFrom(2, shape.rank()), shape.rank()));
+                                                        AxisRange(2, shape.rank()), shape.rank()));
   Term& term = form.terms[0];
   for (int i = 0; i < spatial; ++i) {
     term.integers = AddWindowSums(patch, term.integers, (*axes)[i], i + 2);

@@ -4,9 +4,13 @@
 #include <cmath>
 
 #include "lowbit/ir/ops/elementwise.h"
-#include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/passes/integer/fixed_point.h"
 #include "lowbit/passes/integer/linearize.h"
 #include "lowbit/passes/integer/rewrites.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 
@@ -18,7 +22,7 @@ absl::StatusOr<Outcome> CompareInIntegers(const RuleContext& context, NodeId nod
   if (!rounds_up && op.kind != kGreater && op.kind != kLessEqual) return NoMatch{};
   const ValueId x = graph.input(node, 0);
   const std::optional<Param> limit = ConstantOperand(graph, node, 1, 0);
-  if (!limit || !IsFloat(graph.element(x)) || !ComesFromCodes(graph, x)) return NoMatch{};
+  if (!limit || !IsFloat(graph.element(x)) || !ComesFromCodes(context, x)) return NoMatch{};
 
   Patch patch(graph);
   LOWBIT_ASSIGN_OR_DECLINE(const LinearForm form, Linearize(context, patch, x));

@@ -3,8 +3,9 @@
 #include <cmath>
 
 #include "lowbit/ir/ops/elementwise.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/ir/ops/quantization.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/quantizer.h"
 
 namespace lowbit {
 namespace {

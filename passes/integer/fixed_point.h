@@ -4,7 +4,8 @@
 #include <vector>
 
 #include "lowbit/ir/ops/rescale.h"
-#include "lowbit/passes/lowering/demands.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 

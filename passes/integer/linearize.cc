@@ -6,16 +6,17 @@
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
-#include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/passes/lowering/bias.h"
+#include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
 
 namespace lowbit {
 namespace {
 
 using Form = OrDeclined<LinearForm>;
 
-constexpr int kMostOps = 64;
+constexpr int kMostOps = 64;  // Each adds integer ops, once for every path to it.
 constexpr int kClampedBits = 30;
 constexpr double kFinerSteps = 512;
 constexpr int kFactorBits = 20;  // Of each operand of a product, which a multiplier then widens.
@@ -23,12 +24,12 @@ constexpr int kFactorBits = 20;  // Of each operand of a product, which a multip
 class Linearizer {
  public:
   Linearizer(const RuleContext& context, Patch& patch)
-      : graph_(context.graph), target_(context.target), patch_(patch) {}
+      : graph_(context.graph), target_(context.target), ranges_(context.ranges), patch_(patch) {}
 
   Form Of(ValueId value) {
     const NodeId node = graph_.producer(value);
     if (IsInteger(graph_.element(value))) return OfIntegers(value);
-    if (--fuel_ < 0) {
+    if (++ops_ > kMostOps) {
       return Declined{.code = "chain-too-long",
                       .reason = absl::StrCat("more than ", kMostOps,
                                              " float ops lie between it and the codes above"),
@@ -38,18 +39,18 @@ class Linearizer {
     const bool widens = op.As<Convert>() != nullptr &&
                         (BitWidth(graph_.element(value)) >= 32 ||
                          IsLossless(graph_.element(graph_.input(node, 0)), graph_.element(value)));
-    if (widens || op.name() == "identity") return Of(graph_.input(node, 0));
+    if (widens || op.As<Identity>()) return Of(graph_.input(node, 0));
     if (op.As<Dequantize>() != nullptr) return OfDequantize(node);
     if (op.As<ScaleShift>() != nullptr) return OfScaleShift(node);
     if (op.As<BatchNorm>() != nullptr) return OfBatchNorm(node);
-    if (op.name() == "negate") return Affine(node, 0, -1, 0);
-    if (op.name() == "leaky_relu") return OfPRelu(node, op.As<Activation>()->alpha);
+    if (op.Is(kNegate)) return Affine(node, 0, -1, 0);
+    if (op.Is(kLeakyRelu)) return OfPRelu(node, op.As<Activation>()->alpha);
     if (const std::optional<Interval> limits = ClampLimits(graph_, node)) {
       return OfClamp(graph_.input(node, 0), limits->low, limits->high);
     }
     if (const auto* binary = op.As<Binary>()) return OfBinary(node, binary->kind);
-    const bool pools = op.name() == "avg_pool";
-    if (!pools && op.name() != "reduce_mean" && op.name() != "reduce_sum") {
+    const bool pools = op.Is(Pool{Pool::Kind::kAverage});
+    if (!pools && !op.Is(Reduce{Reduce::Kind::kMean}) && !op.Is(Reduce{Reduce::Kind::kSum})) {
       return DeclineFloatOp(graph_, node);
     }
     LOWBIT_ASSIGN_OR_DECLINE(const LinearForm data, Of(graph_.input(node, 0)));
@@ -58,12 +59,9 @@ class Linearizer {
 
  private:
   Form OfIntegers(ValueId value) const {
-    Interval range = CodeRange(graph_, value).value_or(kAnyNumber);
-    if (BitWidth(graph_.element(value)) >= 32) {
-      const Interval sums = SumsRange(graph_, value, /*enough=*/{});
-      if (range.Contains(sums)) range = sums;
-    }
-    return LinearForm{{{value, range}}};
+    const bool wide = BitWidth(graph_.element(value)) >= 32;
+    return LinearForm{
+        {{value, wide ? ranges_.Integers(value) : ranges_.Codes(value).value_or(kAnyNumber)}}};
   }
 
   Form Affine(NodeId node, int port, const Param& factor, const Param& offset) {
@@ -93,18 +91,8 @@ class Linearizer {
   }
 
   Form OfBatchNorm(NodeId node) {
-    const int rank = graph_.shape(graph_.input(node, 0)).rank();
-    std::vector<Param> lists;
-    for (const ValueId input : graph_.inputs(node).subspan(1)) {
-      const std::optional<Param> list = RealConstant(graph_, input);
-      if (!list || list->rank() > 1 || rank < 2) return DeclineFloatOp(graph_, node);
-      Ints order(rank, -1);
-      order[1] = 0;
-      lists.push_back(list->Permuted(order, 1));
-    }
-    const double epsilon = graph_.Match<BatchNorm>(node)->epsilon;
-    const Param factor = lists[0] / lists[3].Map([&](double v) { return std::sqrt(v + epsilon); });
-    return Affine(node, 0, factor, lists[1] - lists[2] * factor);
+    const auto affine = MatchBatchNorm(graph_, node);
+    return affine ? Affine(node, 0, affine->scale, affine->shift) : DeclineFloatOp(graph_, node);
   }
 
   Form OfBinary(NodeId node, Binary::Kind kind) {
@@ -199,28 +187,15 @@ class Linearizer {
 
   const Graph& graph_;
   const Target& target_;
+  const Ranges& ranges_;
   Patch& patch_;
-  int fuel_ = kMostOps;
+  int ops_ = 0;
 };
 
 }  // namespace
 
 OrDeclined<LinearForm> Linearize(const RuleContext& context, Patch& patch, ValueId value) {
   return Linearizer(context, patch).Of(value);
-}
-
-std::optional<Param> ConstantOperand(const Graph& graph, NodeId node, int port, int data) {
-  if (graph.input(node, port) == kNoValue) return 0;
-  std::optional<Param> constant = RealConstant(graph, graph.input(node, port));
-  if (!constant) return std::nullopt;
-  const Shape& own = graph.shape(graph.input(node, port));
-  const Shape& shape = graph.shape(graph.input(node, data));
-  if (own.rank() > shape.rank()) return std::nullopt;
-  for (int back = 1; back <= own.rank(); ++back) {
-    const Dim& extent = own[own.rank() - back];
-    if (!extent.SameAs(1) && !extent.SameAs(shape[shape.rank() - back])) return std::nullopt;
-  }
-  return constant;
 }
 
 Declined DeclineFloatOp(const Graph& graph, NodeId node) {

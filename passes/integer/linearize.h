@@ -14,9 +14,6 @@ OrDeclined<LinearForm> LinearizePool(const Target& target, Patch& patch, NodeId 
 OrDeclined<LinearForm> LinearizeReduction(const Target& target, Patch& patch, NodeId node,
                                           const LinearForm& data);
 
-// Operand `port`, if it is a constant that does not enlarge operand `data`. 0 if it is left out.
-std::optional<Param> ConstantOperand(const Graph& graph, NodeId node, int port, int data);
-
 Declined DeclineFloatOp(const Graph& graph, NodeId node);
 
 }  // namespace lowbit

@@ -2,20 +2,21 @@
 // and Q never decreases. A clamp between the two goes along with Q. A Pad fills with a code.
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/expansion.h"
+#include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
-#include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/analysis/codes.h"
 #include "lowbit/passes/integer/rewrites.h"
-#include "lowbit/passes/lowering/demands.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/quantization/quantizer.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 namespace {
 
 // Each user that raises its quantizer gets its own copy of the op.
 constexpr size_t kMostUsers = 4;
-constexpr int kFillPort = 2;
 
 bool HasScalarParameters(const Graph& graph, NodeId node) {
   const auto* quantize = graph.Match<Quantize>(node);
@@ -34,27 +35,21 @@ bool NeverDecreases(const Graph& graph, NodeId node) {
   return ordered(InputLimits(graph, node)) && ordered(OutputLimits(graph, node));
 }
 
-// The maximum of a window that holds only padding is no code.
-bool AlwaysSeesData(const Pool& pool, const Shape& shape) {
-  const std::optional<WindowAxes> axes = pool.Geometry(shape);
-  return axes && absl::c_all_of(*axes, [](const WindowAxis& axis) {
-           const int64_t pad = std::max(axis.pad_begin, axis.pad_end);
-           return pad == 0 || (axis.dilation == 1 && pad < axis.kernel);
-         });
-}
-
 bool Commutes(const Graph& graph, NodeId quantizer, NodeId node) {
   if (graph.output_count(node) != 1) return false;
-  if (graph.Match<Concat>(node) != nullptr) return true;
+  if (const Traits traits = graph.op(node).traits();
+      graph.op(node).has_movement() && traits.data.contains(1))
+    return !traits.fills;
   if (graph.Match<Pad>(node) != nullptr) {
-    return graph.input(node, kFillPort) == kNoValue || graph.constant(graph.input(node, kFillPort));
+    return graph.input(node, Pad::kFillPort) == kNoValue ||
+           graph.constant(graph.input(node, Pad::kFillPort));
   }
   if (const auto* pool = graph.Match<Pool>(node)) {
     return pool->kind == Pool::Kind::kMax && NeverDecreases(graph, quantizer) &&
-           AlwaysSeesData(*pool, graph.shape(graph.input(node, 0)));
+           pool->AlwaysSeesData(graph.shape(graph.input(node, 0)));
   }
   const std::optional<Movement> movement = graph.op(node).Move(graph.operands(node));
-  return movement && !Fills(*movement);
+  return movement && !movement->Fills();
 }
 
 Tensor AsScalar(const Tensor& uniform) {
@@ -94,24 +89,25 @@ absl::StatusOr<Outcome> RaiseQuantizer(const RuleContext& context, NodeId node) 
   const NodeId mover = graph.producer(moved);
   const Op& op = graph.op(mover);
   if (graph.uses(moved).size() > kMostUsers || !HasScalarParameters(graph, node) ||
-      !Commutes(graph, node, mover) || !ComesFromCodes(graph, moved) ||
+      !Commutes(graph, node, mover) || !ComesFromCodes(context, moved) ||
       !context.target.port(op.name(), 0).Accepts(graph.element(graph.output(node)))) {
     return NoMatch{};
   }
   Patch patch(graph);
   Values inputs(graph.inputs(mover).begin(), graph.inputs(mover).end());
-  for (size_t port = 0; port < (op.As<Concat>() != nullptr ? inputs.size() : 1); ++port) {
+  for (size_t port = 0; port < inputs.size() && op.traits().data.contains(static_cast<int>(port));
+       ++port) {
     ValueId& data = inputs[port];
     data = AddCopy(patch, node, clamp ? AddCopy(patch, above, data) : data);
     patch.NameProducer(data, absl::StrCat(graph.Label(mover), "/input", port));
   }
   if (op.As<Pad>() != nullptr) {
-    const Tensor* given = graph.constant(graph.input(mover, kFillPort));
+    const Tensor* given = graph.constant(graph.input(mover, Pad::kFillPort));
     double fill = given != nullptr ? given->Real(0) : 0;
     if (clamp) fill = std::clamp(fill, clamp->low, clamp->high);
     LOWBIT_ASSIGN_OR_RETURN(const double code, CodeOf(context, node, fill));
-    inputs.resize(kFillPort + 1);
-    inputs[kFillPort] = patch.Scalar(graph.element(graph.output(node)), code);
+    inputs.resize(Pad::kFillPort + 1);
+    inputs[Pad::kFillPort] = patch.Scalar(graph.element(graph.output(node)), code);
   }
   patch.Replace(graph.output(node), patch.AddInPlaceOf(mover, op, inputs));
   return patch;

@@ -1,10 +1,17 @@
 // Q(x) == clamp(round(x * gain + offset) + zero), where x is a weighted sum of integers.
+#include "lowbit/ir/ops/rescale.h"
+
 #include <cmath>
 
-#include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/ir/ops/quantization.h"
+#include "lowbit/passes/integer/fixed_point.h"
 #include "lowbit/passes/integer/linearize.h"
 #include "lowbit/passes/integer/rewrites.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/quantization/quantizer.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 namespace {
@@ -97,11 +104,11 @@ OrDeclined<Encoder> EncoderOf(const RuleContext& context, NodeId node) {
 absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   ValueId x = graph.input(node, 0);
-  if (!ComesFromCodes(graph, x)) return NoMatch{};
+  if (!ComesFromCodes(context, x)) return NoMatch{};
   LOWBIT_ASSIGN_OR_DECLINE(Encoder encoder, EncoderOf(context, node));
   if (const std::optional<Interval> bounds = ClampLimits(graph, graph.producer(x));
       bounds && encoder.AbsorbClamp(*bounds)) {
-    x = graph.input(graph.producer(x), 0);
+    x = graph.input(x, 0);
   }
   Patch patch(graph);
   LOWBIT_ASSIGN_OR_DECLINE(const LinearForm form, Linearize(context, patch, x));
@@ -119,7 +126,7 @@ absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId nod
   }
   patch.NameProducer(rounded.codes, graph.Label(node));
   patch.Replace(graph.output(node), rounded.codes);
-  return Lossy{std::move(patch), rounded.error};
+  return Lossy{std::move(patch), rounded.error, BoundUnit::kSteps};
 }
 
 }  // namespace lowbit

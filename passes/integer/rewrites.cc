@@ -2,8 +2,8 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/elementwise.h"
-#include "lowbit/passes/integer/audit.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/quantizer.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
@@ -27,19 +27,15 @@ bool QuantizesData(const Graph& graph, NodeId node) {
          graph.constant(graph.input(node, 0)) == nullptr;
 }
 
-bool ComesFromCodes(const Graph& graph, ValueId value) {
-  constexpr size_t kReach = 64;
-  Values values = {value};
-  for (size_t next = 0; next < values.size(); ++next) {
-    const NodeId node = graph.producer(values[next]);
-    for (const ValueId input : graph.inputs(node)) {
+bool ComesFromCodes(const RuleContext& context, ValueId value) {
+  const Graph& graph = context.graph;
+  for (Walk walk(context, value); const ValueId next : walk) {
+    for (const ValueId input : graph.inputs(graph.producer(next))) {
       if (input == kNoValue || graph.constant(input) != nullptr) continue;
-      if (IsInteger(graph.element(input))) {
-        if (input == graph.input(node, 0)) return true;
-      } else if (values.size() == kReach) {
-        break;
-      } else if (!absl::c_linear_search(values, input)) {
-        values.push_back(input);
+      if (!IsInteger(graph.element(input))) {
+        walk.Add(input);
+      } else if (input == graph.input(next, 0)) {
+        return true;
       }
     }
   }

@@ -1,7 +1,7 @@
 // The rewrites that take the floats out from between quantizers. docs/integer-only.md has the laws.
 #pragma once
 
-#include "lowbit/passes/registry.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 
@@ -11,7 +11,7 @@ void AddIntegerRewrites(Rewrites& rewrites);
 bool QuantizesData(const Graph& graph, NodeId node);
 
 // Whether a short search up from `value`, through floats, finds integers that are no constants.
-bool ComesFromCodes(const Graph& graph, ValueId value);
+bool ComesFromCodes(const RuleContext& context, ValueId value);
 
 // Each is tried at the nodes for which QuantizesData holds.
 absl::StatusOr<Outcome> RaiseQuantizer(const RuleContext& context, NodeId node);
@@ -20,5 +20,7 @@ absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId nod
 
 // Tried at each Binary.
 absl::StatusOr<Outcome> CompareInIntegers(const RuleContext& context, NodeId node);
+
+inline constexpr absl::string_view kRescaleRewrite = "rescale-in-integers";
 
 }  // namespace lowbit

@@ -5,83 +5,80 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
-#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/normalization.h"
+#include "lowbit/ir/ops/quantization.h"
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/passes/analysis/ranges.h"
 #include "lowbit/passes/integer/fixed_point.h"
 #include "lowbit/passes/integer/rewrites.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
 
-constexpr int kMostTableOps = 64;
 constexpr int64_t kMostCodes = 256;
 constexpr int64_t kMostEntries = int64_t{1} << 20;
-
-bool IsElementwise(const Op& op) {
-  if (const auto* quantize = op.As<Quantize>()) return quantize->blocks.size == 0;
-  if (const auto* dequantize = op.As<Dequantize>()) return dequantize->blocks.size == 0;
-  return op.As<Unary>() || op.As<Binary>() || op.As<Activation>() || op.As<Clamp>() ||
-         op.As<Where>() || op.As<Convert>() || op.As<ScaleShift>() || op.As<BatchNorm>() ||
-         op.As<FakeQuantize>() || op.As<FakeConvert>() || op.name() == "identity";
-}
 
 // The elementwise ops that compute one value from one tensor of codes and from constants.
 class Chain {
  public:
-  Chain(const Graph& graph, ValueId result)
-      : graph_(graph), extents_(graph.shape(result).rank(), 1) {}
+  Chain(const RuleContext& context, ValueId result)
+      : graph_(context.graph), extents_(graph_.shape(result).rank(), 1), walk_(context, result) {}
 
-  // False unless all that `node` reads is such a chain.
-  bool Collect(NodeId node) {
-    if (absl::c_linear_search(nodes_, node)) return true;
-    if (--fuel_ < 0 || !IsElementwise(graph_.op(node))) return false;
-    for (const ValueId input : graph_.inputs(node)) {
-      if (input != kNoValue && !CollectOperand(node, input)) return false;
+  // False unless all that the result depends on is such a chain.
+  bool Collect() {
+    for (const ValueId value : walk_) {
+      const NodeId node = graph_.producer(value);
+      if (!graph_.op(node).traits().elementwise && !graph_.Match<BatchNorm>(node)) return false;
+      for (const ValueId input : graph_.inputs(node)) {
+        if (input != kNoValue && !CollectOperand(node, input)) return false;
+      }
     }
-    nodes_.push_back(node);
     return true;
   }
 
   ValueId codes() const { return codes_; }
-  int length() const { return static_cast<int>(nodes_.size()); }
+  int length() const { return static_cast<int>(walk_.values().size()); }
   // To which all its constants broadcast.
   const Ints& extents() const { return extents_; }
 
   // The result for `codes`, which has one more axis in front of extents().
   absl::StatusOr<Tensor> Evaluate(const Evaluator& evaluator, Tensor codes) const {
-    absl::flat_hash_map<ValueId, Tensor> values = {{kNoValue, Tensor()}};
-    values[codes_] = std::move(codes);
-    for (const NodeId node : nodes_) {
-      Tensors inputs;
-      for (const ValueId input : graph_.inputs(node)) {
-        inputs.push_back(graph_.constant(input) ? *graph_.constant(input) : values[input]);
-      }
-      const Ints extents = inputs[0].extents();
-      const bool merges = graph_.Match<BatchNorm>(node) && extents.size() > extents_.size();
-      if (merges) {
-        Ints merged(extents.begin() + 1, extents.end());
-        merged[0] *= extents[0];
-        inputs[0] = inputs[0].Reshaped(merged);
-      }
-      LOWBIT_ASSIGN_OR_RETURN(const Tensors results, evaluator.Apply(graph_.op(node), inputs));
-      values[graph_.output(node)] = merges ? results[0].Reshaped(extents) : results[0];
-    }
-    return values[graph_.output(nodes_.back())];
+    absl::flat_hash_map<ValueId, Tensor> values = {{kNoValue, Tensor()},
+                                                   {codes_, std::move(codes)}};
+    return Compute(evaluator, walk_.values().front(), values);
   }
 
  private:
+  absl::StatusOr<Tensor> Compute(const Evaluator& evaluator, ValueId value,
+                                 absl::flat_hash_map<ValueId, Tensor>& values) const {
+    if (const Tensor* constant = graph_.constant(value)) return *constant;
+    if (const auto known = values.find(value); known != values.end()) return known->second;
+    Tensors inputs;
+    for (const ValueId input : graph_.inputs(graph_.producer(value))) {
+      LOWBIT_ASSIGN_OR_RETURN(inputs.emplace_back(), Compute(evaluator, input, values));
+    }
+    const Ints extents = inputs[0].extents();
+    const bool merges = graph_.Match<BatchNorm>(value) && extents.size() > extents_.size();
+    if (merges) {
+      Ints merged(extents.begin() + 1, extents.end());
+      merged[0] *= extents[0];
+      inputs[0] = inputs[0].Reshaped(merged);
+    }
+    LOWBIT_ASSIGN_OR_RETURN(const Tensors results, evaluator.Apply(graph_.op(value), inputs));
+    return values[value] = merges ? results[0].Reshaped(extents) : results[0];
+  }
+
   bool CollectOperand(NodeId node, ValueId input) {
     const bool normalizes = graph_.Match<BatchNorm>(node) != nullptr;
     if (const Tensor* tensor = graph_.constant(input)) {
       return normalizes ? CoverChannels(node, *tensor) : Cover(tensor->extents());
     }
     if (normalizes && input != graph_.input(node, 0)) return false;
-    if (!IsInteger(graph_.element(input))) return Collect(graph_.producer(input));
+    if (!IsInteger(graph_.element(input))) return walk_.Add(input);
     if (codes_ == kNoValue) codes_ = input;
     return codes_ == input;
   }
@@ -103,9 +100,8 @@ class Chain {
 
   const Graph& graph_;
   Ints extents_;
-  std::vector<NodeId> nodes_;  // Each after those that it reads.
+  Walk walk_;
   ValueId codes_ = kNoValue;
-  int fuel_ = kMostTableOps;
 };
 
 // Row by row, the results for each code from `first` on.
@@ -171,10 +167,10 @@ bool FitsIn(IntSpan extents, const Shape& shape) {
 absl::StatusOr<Outcome> TabulateChain(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   const ValueId result = graph.output(node);
-  Chain chain(graph, result);
-  if (!chain.Collect(node) || chain.codes() == kNoValue) return NoMatch{};
+  Chain chain(context, result);
+  if (!chain.Collect() || chain.codes() == kNoValue) return NoMatch{};
   const ValueId codes = chain.codes();
-  const std::optional<Interval> range = CodeRange(graph, codes);
+  const std::optional<Interval> range = context.ranges.Codes(codes);
   if (!range || range->high - range->low >= kMostCodes ||
       !FitsIn(chain.extents(), graph.shape(codes))) {
     return NoMatch{};

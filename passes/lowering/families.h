@@ -1,14 +1,19 @@
 // Each family of lowering rewrites adds itself to the registry.
 #pragma once
 
-#include "lowbit/passes/registry.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 
+void AddQuantizerFusions(Rewrites& rewrites);
+void AddPrecisionRewrites(Rewrites& rewrites);
+void AddQuantizerSimplifications(Rewrites& rewrites);
+void AddSplitRewrites(Rewrites& rewrites);
+void AddStateRewrites(Rewrites& rewrites);
 void AddCanonicalRewrites(Rewrites& rewrites);
 void AddBlockRewrites(Rewrites& rewrites);
 void AddCodeShiftRewrites(Rewrites& rewrites);
-void AddMovementRewrites(const OpRegistry& ops, Rewrites& rewrites);
+void AddMovementRewrites(Rewrites& rewrites);
 void AddConcatRewrites(Rewrites& rewrites);
 void AddMonotoneRewrites(Rewrites& rewrites);
 void AddAveragingRewrites(Rewrites& rewrites);
@@ -22,5 +27,9 @@ void AddHalfRewrites(Rewrites& rewrites);
 void AddLayerFormRewrites(Rewrites& rewrites);
 void AddRequantizeRewrites(Rewrites& rewrites);
 void AddSpellingRewrites(Rewrites& rewrites);
+
+// Those that AddPrecisionRewrites runs between its analyses.
+Rewrite HoistQuantizerRewrite();
+void AddAlignmentRewrites(Rewrites& rewrites);
 
 }  // namespace lowbit

@@ -6,8 +6,10 @@
 #include "absl/strings/str_join.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
-#include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/analysis/intervals.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/rules/walk.h"
 
 namespace lowbit {
 namespace {
@@ -16,16 +18,15 @@ constexpr int kMaxCodeBits = 16;
 
 // The nearest node above `value`, along first operands, that reads a dequantization.
 std::optional<NodeId> FindBlocker(const Graph& graph, ValueId value) {
-  constexpr int kReach = 8;
-  for (int step = 0; step < kReach && value != kNoValue; ++step) {
-    const NodeId node = graph.producer(value);
+  for (Walk walk(value); const ValueId next : walk) {
+    const NodeId node = graph.producer(next);
     for (const ValueId input : graph.inputs(node)) {
       if (graph.Match<Dequantize>(input) == nullptr) continue;
       // No rewrite would turn an accumulator into codes.
-      const ElementType codes = graph.element(graph.input(graph.producer(input), 0));
+      const ElementType codes = graph.element(graph.input(input, 0));
       return BitWidth(codes) <= kMaxCodeBits ? std::optional(node) : std::nullopt;
     }
-    value = graph.input(node, 0);
+    walk.Add(graph.input(node, 0));
   }
   return std::nullopt;
 }
@@ -73,7 +74,8 @@ Declined DeclineRuntimeGrid(const Layer& layer, int port) {
 }
 
 // Reads the Dequantize behind an operand. Leaves the whole zero point in `excess`.
-OrDeclined<LayerOperand> ReadOperand(const Graph& graph, const Layer& layer, int port) {
+OrDeclined<LayerOperand> ReadOperand(const RuleContext& context, const Layer& layer, int port) {
+  const Graph& graph = context.graph;
   const ValueId value = layer.operand(port);
   const auto* dequantize = graph.Match<Dequantize>(value);
   if (dequantize == nullptr) return DeclineReal(graph, layer, port, value);
@@ -86,9 +88,9 @@ OrDeclined<LayerOperand> ReadOperand(const Graph& graph, const Layer& layer, int
                     .hint = "quantize this operand per tensor or per output channel"};
   }
   LayerOperand operand{.codes = graph.input(node, 0)};
-  const std::optional<Interval> range = CodeRange(graph, operand.codes);
+  const std::optional<Interval> range = context.ranges.Codes(operand.codes);
   const bool wide = range && range->high - range->low >= 1 << kMaxCodeBits;
-  if (IsFloat(graph.element(operand.codes)) && BitWidth(graph.element(operand.codes)) <= 8) {
+  if (IsTinyFloat(graph.element(operand.codes))) {
     return Declined{.code = "codes-are-floats",
                     .reason = absl::StrCat("its ", layer.Role(port), " is quantized to ",
                                            ToString(graph.element(operand.codes))),
@@ -219,7 +221,7 @@ OrDeclined<LayerOperand> FitOperand(const RuleContext& context, const Layer& lay
   const Graph& graph = context.graph;
   const PortProfile& profile = context.target.port(
       layer.convolution() != nullptr ? layer.convolution()->name() : MatMul::kName, port);
-  LOWBIT_ASSIGN_OR_DECLINE(LayerOperand operand, ReadOperand(graph, layer, port));
+  LOWBIT_ASSIGN_OR_DECLINE(LayerOperand operand, ReadOperand(context, layer, port));
   if (auto why = CheckScale(graph, layer, port, operand, profile)) return *std::move(why);
 
   const ElementType stored = graph.element(operand.codes);

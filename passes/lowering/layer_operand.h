@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lowbit/passes/analysis/accumulator.h"
-#include "lowbit/passes/lowering/layer.h"
+#include "lowbit/passes/quantization/layer.h"
 
 namespace lowbit {
 

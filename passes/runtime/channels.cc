@@ -2,21 +2,22 @@
 // number, the first makes spare channels, and the last gives those a weight of 0.
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
-#include "lowbit/ir/formats/pairs.h"
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
+#include "lowbit/ir/ops/pairs.h"
+#include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/runtime/rewrites.h"
 
 namespace lowbit {
 namespace {
 
 constexpr int64_t kLanes = 16;
-constexpr int kWeightsPort = 3;
-constexpr int kWeightsZeroPort = 5;
-constexpr size_t kMostValues = 64;
 // With shorter sums, cutting the spare channels off again costs more than they gain.
 constexpr int64_t kLongSum = 128;
 
@@ -27,18 +28,18 @@ Role RoleOf(const Graph& graph, NodeId node) {
   const ValueSpan in = graph.inputs(node);
   if (const auto* op = graph.Match<RequantizedConvolution>(node)) {
     if (!absl::c_all_of(in.subspan(1), is_known) || graph.element(in[0]) != ElementType::kU8 ||
-        graph.element(in[kWeightsPort]) != ElementType::kI8 ||
-        Param::Of(graph, in[kWeightsZeroPort]) != Param(0) ||
-        graph.constant(in[kWeightsPort])->size() == 0) {
+        graph.element(in[requantized::kB]) != ElementType::kI8 ||
+        Param::Of(graph, in[requantized::kBZero]) != Param(0) ||
+        graph.constant(in[requantized::kB])->size() == 0) {
       return Role::kOther;
     }
     if (op->groups == 1) return Role::kDense;
-    return IsDepthwise({.groups = op->groups}, graph.shape(in[kWeightsPort])) ? Role::kDepthwise
-                                                                              : Role::kOther;
+    return IsDepthwise({.groups = op->groups}, graph.shape(in[requantized::kB])) ? Role::kDepthwise
+                                                                                 : Role::kOther;
   }
-  const absl::string_view name = graph.op(node).name();
-  const bool by_element = name == "maximum" ? graph.shape(in[0]) == graph.shape(in[1])
-                                            : name == "clamp" || name == "max_pool";
+  const Op& op = graph.op(node);
+  const bool by_element = op.Is(kMaximum) ? graph.shape(in[0]) == graph.shape(in[1])
+                                          : op.As<Clamp>() || op.Is(Pool{Pool::Kind::kMax});
   return by_element && graph.output_count(node) == 1 ? Role::kByElement : Role::kOther;
 }
 
@@ -49,8 +50,8 @@ class Region {
       : context_(context),
         graph_(context.graph),
         patch_(graph_),
-        values_{graph_.output(first)},
-        channels_(graph_.constant(graph_.input(first, kWeightsPort))->extents()[0]),
+        walk_(graph_.output(first)),
+        channels_(graph_.constant(graph_.input(first, requantized::kB))->extents()[0]),
         spare_((kLanes - channels_ % kLanes) % kLanes) {}
 
   absl::StatusOr<Outcome> Widen() && {
@@ -65,7 +66,7 @@ class Region {
       }
       Values inputs(graph_.inputs(use.node).begin(), graph_.inputs(use.node).end());
       inputs[0] = padded;
-      inputs[kWeightsPort] = Extended(inputs[kWeightsPort], 1, Pad::Mode::kConstant);
+      inputs[requantized::kB] = Extended(inputs[requantized::kB], 1, Pad::Mode::kConstant);
       patch_.Replace(graph_.output(use.node),
                      patch_.AddInPlaceOf(use.node, graph_.op(use.node), inputs));
     }
@@ -74,21 +75,20 @@ class Region {
   }
 
  private:
-  int DataPorts(NodeId node) const { return graph_.op(node).name() == "maximum" ? 2 : 1; }
+  int DataPorts(NodeId node) const { return graph_.op(node).Is(kMaximum) ? 2 : 1; }
 
   // False unless dense convolutions make all that enters.
   bool Collect() {
-    const auto add = [&](ValueId value) {
-      if (!absl::c_linear_search(values_, value)) values_.push_back(value);
-    };
-    for (size_t next = 0; next < values_.size(); ++next) {
-      const NodeId node = graph_.producer(values_[next]);
+    bool fits = true;
+    const auto add = [&](ValueId value) { fits &= walk_.Add(value); };
+    for (const ValueId value : walk_) {
+      const NodeId node = graph_.producer(value);
       const Role role = RoleOf(graph_, node);
-      if (role == Role::kOther || values_.size() > kMostValues) return false;
+      if (role == Role::kOther) return false;
       for (int port = 0; role != Role::kDense && port < DataPorts(node); ++port)
         add(graph_.input(node, port));
       has_depthwise_ |= role == Role::kDepthwise;
-      for (const Use& use : graph_.uses(values_[next])) {
+      for (const Use& use : graph_.uses(value)) {
         if (RoleOf(graph_, use.node) >= Role::kDepthwise) {
           add(graph_.output(use.node));
         } else {
@@ -96,17 +96,16 @@ class Region {
         }
       }
     }
-    return absl::c_none_of(ends_, [&](const Use& use) {
-      return graph_.output_count(use.node) == 1 &&
-             absl::c_linear_search(values_, graph_.output(use.node));
-    });
+    return fits && absl::c_none_of(ends_, [&](const Use& use) {
+             return graph_.output_count(use.node) == 1 &&
+                    absl::c_linear_search(walk_.values(), graph_.output(use.node));
+           });
   }
 
   bool Gains() const {
     if (has_depthwise_) return true;
     if (channels_ > kLanes && channels_ % (kLanes / 2) == 0) return false;
-    const Tensor& weights =
-        *graph_.constant(graph_.input(graph_.producer(values_[0]), kWeightsPort));
+    const Tensor& weights = *graph_.constant(graph_.input(walk_.values()[0], requantized::kB));
     const auto takes_spares = [&](const Use& use) {
       return RoleOf(graph_, use.node) == Role::kDense;
     };
@@ -132,7 +131,8 @@ class Region {
     Values inputs(graph_.inputs(node).begin(), graph_.inputs(node).end());
     for (int port = 0; role != Role::kDense && port < DataPorts(node); ++port)
       inputs[port] = Padded(inputs[port]);
-    for (const size_t port : {3, 4, 5, 8}) {
+    for (const size_t port :
+         {requantized::kB, requantized::kBScale, requantized::kBZero, requantized::kBias}) {
       if (role == Role::kByElement || port >= inputs.size() ||
           graph_.shape(inputs[port]).rank() == 0)
         continue;
@@ -148,7 +148,7 @@ class Region {
   const RuleContext& context_;
   const Graph& graph_;
   Patch patch_;
-  std::vector<ValueId> values_;
+  Walk walk_;
   std::vector<Use> ends_;
   absl::flat_hash_map<ValueId, ValueId> padded_;
   int64_t channels_;

@@ -1,18 +1,21 @@
 // Brings a convolution straight before its quantizer, so that fuse-requantize joins the two.
 #include <cmath>
 
-#include "lowbit/ir/formats/pairs.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/normalization.h"
+#include "lowbit/ir/ops/pairs.h"
+#include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/passes/lowering/bias.h"
-#include "lowbit/passes/lowering/demands.h"
-#include "lowbit/passes/lowering/layer.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/ir/ops/window.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/lowering/adapt/layer_forms.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/runtime/rewrites.h"
-#include "lowbit/passes/scaling/rewrites.h"
 
 namespace lowbit {
 namespace {
@@ -42,8 +45,8 @@ std::optional<double> FusableStep(const Graph& graph, NodeId node) {
 // The slope of a LeakyRelu or PRelu that is the maximum of x and x times that.
 std::optional<Param> LeakOf(const Graph& graph, NodeId node) {
   std::optional<Param> slope;
-  if (graph.op(node).name() == "leaky_relu") slope = graph.Match<Activation>(node)->alpha;
-  if (graph.op(node).name() == "prelu") slope = RealConstant(graph, graph.input(node, 1));
+  if (graph.op(node).Is(kLeakyRelu)) slope = graph.Match<Activation>(node)->alpha;
+  if (graph.op(node).Is(kPRelu)) slope = RealConstant(graph, graph.input(node, 1));
   const bool fits = slope && slope->All([](double s) { return s != 0 && s <= 1; }) &&
                     graph.shape(graph.input(node, 0)) == graph.shape(graph.output(node)) &&
                     IsPerChannel({.scale = *slope}, graph.shape(graph.output(node)).rank());
@@ -60,17 +63,16 @@ std::optional<double> StepAfter(const Graph& graph, ValueId value) {
   return user ? FusableStep(graph, *user) : std::nullopt;
 }
 
-// A Dequantize, and the constant arithmetic from there to `value` as one grid.
+// A Dequantize, and the constant arithmetic from there to `end` as one grid.
 struct Chain {
   ValueId start;
   Grid grid;
 };
 
-std::optional<Chain> MatchChain(const Graph& graph, ValueId value) {
-  constexpr int kReach = 8;
+std::optional<Chain> MatchChain(const Graph& graph, ValueId end) {
   Param scale = 1;
   Param shift = 0;
-  for (int step = 0; step < kReach; ++step) {
+  for (Walk walk(end); const ValueId value : walk) {
     if (graph.Match<Dequantize>(value) != nullptr) {
       const std::optional<Param> offset = DivideWhereNeeded(shift, scale);
       return offset ? std::optional(Chain{value, {scale, 0 - *offset}}) : std::nullopt;
@@ -81,7 +83,7 @@ std::optional<Chain> MatchChain(const Graph& graph, ValueId value) {
     if (!affine || !graph.sole_user(affine->x)) break;
     shift = shift + affine->shift * scale;
     scale = scale * affine->scale;
-    value = affine->x;
+    walk.Add(affine->x);
   }
   return std::nullopt;
 }
@@ -150,7 +152,7 @@ Outcome FoldIntoConvolution(const RuleContext& context, NodeId node) {
   if (!grid) return NoMatch{};
   const ValueId sums = graph.output(found->layer.convolution);
   return ReplaceByBiasedSums(Patch(graph), node, sums, *grid,
-                             SumsRange(graph, sums, {-0x1p29, 0x1p29}), found->step);
+                             context.ranges.Integers(sums, {-0x1p29, 0x1p29}), found->step);
 }
 
 // Sums each channel of u8 codes by itself. All its taps have the same weight.
@@ -178,10 +180,9 @@ bool HasChannels(const Graph& graph, ValueId codes) {
 
 // Whether a convolution gives `codes`, which the runtime then holds with their channels last.
 bool FollowsConvolution(const Graph& graph, ValueId codes) {
-  if (graph.Match<Clamp>(codes) != nullptr) codes = graph.input(graph.producer(codes), 0);
+  if (graph.Match<Clamp>(codes) != nullptr) codes = graph.input(codes, 0);
   return graph.Match<RequantizedConvolution>(codes) != nullptr ||
-         (graph.Match<Quantize>(codes) != nullptr &&
-          MatchScaledSums(graph, graph.input(graph.producer(codes), 0)));
+         (graph.Match<Quantize>(codes) != nullptr && MatchScaledSums(graph, graph.input(codes, 0)));
 }
 
 Outcome RequantizeByConvolution(const RuleContext& context, NodeId node) {
@@ -283,12 +284,12 @@ Outcome SplitLeak(const RuleContext& context, NodeId node) {
 std::optional<ScaledSums> MatchScaledSums(const Graph& graph, ValueId value) {
   if (graph.Match<Dequantize>(value) == nullptr || graph.element(value) != kF32)
     return std::nullopt;
-  ValueId sums = graph.input(graph.producer(value), 0);
+  ValueId sums = graph.input(value, 0);
   if (graph.element(sums) != kI32 || !graph.sole_user(sums)) return std::nullopt;
   std::optional<Param> bias = 0;
-  if (graph.op(graph.producer(sums)).name() == "add") {
-    bias = Param::Of(graph, graph.input(graph.producer(sums), 1));
-    sums = graph.input(graph.producer(sums), 0);
+  if (graph.op(sums).Is(kAdd)) {
+    bias = Param::Of(graph, graph.input(sums, 1));
+    sums = graph.input(sums, 0);
   }
   const NodeId node = graph.producer(sums);
   if (!bias || graph.Match<Convolution>(node) == nullptr || !graph.sole_user(sums) ||

@@ -1,13 +1,17 @@
 // Gives each layer the operand types for which a runtime has a kernel that is right and quick.
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
-#include "lowbit/ir/formats/pairs.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/analysis/layers.h"
-#include "lowbit/passes/lowering/demands.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/analysis/saturation.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/editing.h"
+#include "lowbit/passes/rules/rule.h"
 #include "lowbit/passes/runtime/rewrites.h"
 
 namespace lowbit {
@@ -20,11 +24,11 @@ using enum ElementType;
 absl::StatusOr<Outcome> MakeUnsigned(const RuleContext& context, NodeId node, int side) {
   const Graph& graph = context.graph;
   constexpr ShiftCodes kShift = {.type = kU8, .offset = 128};
-  const bool requantized = OperandsOfLayer(graph, node).requantized;
+  const bool fused = OperandsOfLayer(graph, node).requantized;
   const int first_zero =
       graph.Match<MatMul>(node) ? MatMul::kFirstZeroPort : Convolution::kFirstZeroPort;
-  const int port = requantized ? 3 * side : side;
-  const int zero_port = requantized ? port + 2 : first_zero + side;
+  const int port = fused && side == 1 ? requantized::kB : side;
+  const int zero_port = fused ? port + 2 : first_zero + side;
   Values inputs(graph.inputs(node).begin(), graph.inputs(node).end());
   inputs.resize(std::max<size_t>(inputs.size(), zero_port + 1), kNoValue);
   Patch patch(graph);
@@ -52,7 +56,8 @@ absl::StatusOr<Outcome> AvoidSaturation(const RuleContext& context, NodeId node)
   if (graph.element(in.a) == kI8 && graph.element(in.b) == kU8 && !in.requantized) {
     return MakeUnsigned(context, node, 0);
   }
-  if (!CanSaturate(graph, node, context.target.depthwise_saturates)) return NoMatch{};
+  if (!CanSaturate(graph, context.ranges, node, context.target.depthwise_saturates))
+    return NoMatch{};
   return MakeUnsigned(context, node, 1);
 }
 
@@ -82,19 +87,20 @@ Outcome ReopenSignedLayer(const RuleContext& context, NodeId node) {
   const Tensor* weights = graph.constant(in.b);
   const ElementType result = graph.element(graph.output(node));
   const auto is_scalar = [&](int port) { return graph.shape(graph.input(node, port)) == Shape(); };
-  if (graph.element(in.a) != kI8 || weights == nullptr || weights->size() == 0 || !is_scalar(1) ||
-      !is_scalar(6) || !is_scalar(7) || (convolution == nullptr && weights->rank() != 2)) {
+  if (graph.element(in.a) != kI8 || weights == nullptr || weights->size() == 0 ||
+      !is_scalar(requantized::kAScale) || !is_scalar(requantized::kScale) ||
+      !is_scalar(requantized::kZero) || (convolution == nullptr && weights->rank() != 2)) {
     return NoMatch{};
   }
   const int trailing_axes = convolution != nullptr ? weights->rank() - 1 : 0;
   Patch patch(graph);
   const std::optional<ValueId> a = AddDequantized(patch, node, 0, 0);
-  const std::optional<ValueId> b = AddDequantized(patch, node, 3, trailing_axes);
+  const std::optional<ValueId> b = AddDequantized(patch, node, requantized::kB, trailing_axes);
   if (!a || !b) return NoMatch{};
   Values inputs = {*a, *b};
   if (in.bias != kNoValue) {
-    const Param scale =
-        Param(*graph.constant(graph.input(node, 1))) * Param(*graph.constant(graph.input(node, 4)));
+    const Param scale = Param(*graph.constant(graph.input(node, 1))) *
+                        Param(*graph.constant(graph.input(node, requantized::kBScale)));
     inputs.push_back(AddDequantize(patch, in.bias, {.scale = scale}, kF32));
   }
   const ValueId real = patch.AddInPlaceOf(
@@ -103,8 +109,9 @@ Outcome ReopenSignedLayer(const RuleContext& context, NodeId node) {
           ? Op(Convolution{.window = convolution->window, .groups = convolution->groups})
           : Op(MatMul{}),
       inputs);
-  patch.Replace(graph.output(node), patch.Add(Quantize{.type = result},
-                                              {real, graph.input(node, 6), graph.input(node, 7)}));
+  patch.Replace(graph.output(node),
+                patch.Add(Quantize{.type = result}, {real, graph.input(node, requantized::kScale),
+                                                     graph.input(node, requantized::kZero)}));
   return patch;
 }
 
@@ -129,7 +136,7 @@ ValueId AddInFloat(Patch& patch, NodeId node) {
 
 Outcome ReturnToFloat(const Graph& graph, NodeId node) {
   std::optional<NodeId> last = graph.sole_user(graph.output(node));
-  if (last && graph.op(*last).name() == "add") last = graph.sole_user(graph.output(*last));
+  if (last && graph.op(*last).Is(kAdd)) last = graph.sole_user(graph.output(*last));
   // The sums that correct a zero point stay with their layer.
   if (!last || absl::EndsWith(graph.Label(node), "/input_sum")) return NoMatch{};
   Patch patch(graph);
@@ -160,11 +167,10 @@ Outcome LowerOnlyFused(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   if (IsInteger(graph.element(graph.output(node)))) return ReturnToFloat(graph, node);
   const ValueId data = graph.input(node, 0);
-  const Tensor* scale = graph.Match<Dequantize>(data) != nullptr
-                            ? graph.constant(graph.input(graph.producer(data), 1))
-                            : nullptr;
+  const Tensor* scale =
+      graph.Match<Dequantize>(data) != nullptr ? graph.constant(graph.input(data, 1)) : nullptr;
   if (scale == nullptr || scale->size() != 1 || scale->Real(0) != 1 ||
-      BitWidth(graph.element(graph.input(graph.producer(data), 0))) != 8) {
+      BitWidth(graph.element(graph.input(data, 0))) != 8) {
     return NoMatch{};
   }
   return Declined{

@@ -3,8 +3,7 @@
 
 #include <optional>
 
-#include "lowbit/passes/lowering/grid.h"
-#include "lowbit/passes/registry.h"
+#include "lowbit/passes/quantization/grid.h"
 
 namespace lowbit {
 

@@ -8,10 +8,14 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/kernels/loops.h"
-#include "lowbit/passes/analysis/intervals.h"
 #include "lowbit/passes/analysis/ranges.h"
-#include "lowbit/passes/lowering/marks.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/quantization/weights.h"
+#include "lowbit/passes/rules/marks.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
 namespace lowbit {
@@ -164,16 +168,13 @@ bool SeesRawChannels(const Graph& graph, const WeightedLayer& first) {
   if (graph.Match<Convolution>(first.node) != nullptr && first.weights.extents()[1] == 1) {
     return false;
   }
-  ValueId value = graph.input(first.node, 0);
-  for (int step = 0; step < kMostWeightOps; ++step) {
+  for (Walk walk(graph.input(first.node, 0)); const ValueId value : walk) {
     const NodeId node = graph.producer(value);
     const std::optional<Dequantized> affine = MatchAffine(graph, value);
     std::optional<Param> scale = affine ? std::optional(affine->grid.scale) : std::nullopt;
     if (graph.Match<ScaleShift>(node) != nullptr) scale = Param::Of(graph, graph.input(node, 1));
     if (scale && Magnitude(*scale) < kNormalizingScale) return false;
-    if (graph.inputs(node).empty()) break;
-    value = affine ? affine->codes : graph.input(node, 0);
-    if (value == kNoValue) break;
+    walk.Add(affine ? affine->codes : graph.input(node, 0));
   }
   return true;
 }
@@ -265,7 +266,8 @@ absl::StatusOr<std::vector<double>> FindHeadroom(const RuleContext& context) {
   const Ranges ranges(graph, context.evaluator, inputs);
   std::vector<double> headroom;
   for (int index = 0; index < graph.value_capacity(); ++index) {
-    const Interval& range = ranges[ValueId{index}];
+    const ValueId value{index};
+    const Interval range = graph.contains(graph.producer(value)) ? ranges[value] : kAnyNumber;
     headroom.push_back(vouched && Magnitude(range) == kInfinity ? kMostFactor : HeadroomOf(range));
   }
   return headroom;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "lowbit/passes/rule.h"
+#include "lowbit/passes/rules/rule.h"
 
 namespace lowbit {
 

@@ -7,32 +7,26 @@
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/normalization.h"
-#include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/resize.h"
 #include "lowbit/kernels/evaluator.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/passes/lowering/layer.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/rules/rule.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
 namespace lowbit {
 namespace {
 
-// Quantizers would misplace codes in f16, and a sum of squares overflows it.
 bool StaysWide(const Graph& graph, NodeId node) {
   const Op& op = graph.op(node);
-  if (IsContraction(op)) return !Layer::Match(graph, node);
-  return !op.pure() || !op.bodies().empty() || IsQuantizer(graph, node) ||
-         op.As<Dequantize>() != nullptr || op.As<DynamicQuantize>() != nullptr ||
-         op.As<FakeConvert>() != nullptr || op.As<Opaque>() != nullptr ||
-         op.As<Convert>() != nullptr || op.As<Mvn>() != nullptr ||
-         op.As<NormalizeL2>() != nullptr || op.As<LayerNorm>() != nullptr ||
-         op.As<InstanceNorm>() != nullptr || op.As<BatchNorm>() != nullptr;
+  return IsContraction(op) ? !Layer::Match(graph, node) : !op.pure() || op.traits().needs_f32;
 }
 
 // Whether `node` scales a graph input, or a value for the outputs: that is part of the conversion.
 bool ScalesAtEdge(const Graph& graph, NodeId node) {
-  if (graph.op(node).name() != "multiply") return false;
+  if (!graph.op(node).Is(kMultiply)) return false;
   const std::optional<Dequantized> scaled = MatchAffine(graph, graph.output(node));
   return scaled && (graph.Match<Parameter>(scaled->codes) != nullptr ||
                     std::ranges::all_of(graph.uses(graph.output(node)), [&](Use use) {

@@ -5,12 +5,12 @@
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
-#include "lowbit/ir/ops/expansion.h"
-#include "lowbit/ir/ops/reduction.h"
-#include "lowbit/ir/ops/resize.h"
-#include "lowbit/ir/ops/slicing.h"
-#include "lowbit/passes/lowering/marks.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/ir/ops/quantization.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/marks.h"
+#include "lowbit/passes/rules/rule.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/scaling/factors.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
@@ -50,61 +50,21 @@ struct Law {
   Ints ports;
 };
 
-Law LawOfBinary(const Graph& graph, NodeId node) {
-  switch (graph.Match<Binary>(node)->kind) {
-    case Binary::Kind::kAdd:
-    case Binary::Kind::kSubtract:
-    case Binary::Kind::kMinimum:
-    case Binary::Kind::kMaximum:
-      return {Law::Kind::kShared, {0, 1}};
-    case Binary::Kind::kPRelu:
-      return {Law::Kind::kShared, {0}};
-    case Binary::Kind::kMultiply:
-      return {Law::Kind::kProduct};
-    case Binary::Kind::kDivide:
-      return {Law::Kind::kQuotient};
-    case Binary::Kind::kPower:
-      return Param::Of(graph, graph.input(node, 1)) == Param(1) ? Law{Law::Kind::kShared, {0}}
-                                                                : Law();
-    default:
-      return {};
-  }
-}
-
-// Whether op(f * x) == f * op(x) for every f > 0.
-bool IsHomogeneous(const Op& op) {
-  if (const auto* reduce = op.As<Reduce>()) {
-    return reduce->kind != Reduce::Kind::kProduct && reduce->kind != Reduce::Kind::kL2;
-  }
-  const absl::string_view name = op.name();
-  return op.moves_data() || op.As<Pool>() != nullptr || op.As<Resize>() != nullptr ||
-         name == "relu" || name == "leaky_relu" || name == "abs" || name == "negate";
-}
-
 Law LawOf(const Graph& graph, NodeId node) {
   const Op& op = graph.op(node);
   const auto count = std::ssize(graph.inputs(node));
   if (graph.output_count(node) == 0 || !IsWideFloat(graph.element(graph.output(node)))) return {};
-  Law law;
-  if (op.As<Binary>() != nullptr) {
-    law = LawOfBinary(graph, node);
-  } else if (op.As<Concat>() != nullptr || op.As<Clamp>() != nullptr) {
-    law.kind = Law::Kind::kShared;
-    for (int port = 0; port < count; ++port) law.ports.push_back(port);
-  } else if (op.As<Pad>() != nullptr) {
-    law = {Law::Kind::kShared, {0, 2}};
-  } else if (op.As<Where>() != nullptr) {
-    law = {Law::Kind::kShared, {1, 2}};
-  } else if (IsHomogeneous(op)) {
-    law = {Law::Kind::kShared, {0}};
-  } else if (op.As<ScaleShift>() != nullptr || (op.As<Convolution>() != nullptr && count <= 3) ||
-             (op.As<MatMul>() != nullptr && count == 2)) {
-    law = {Law::Kind::kProduct, {2}};
+  if (op.Is(kDivide)) return {Law::Kind::kQuotient};
+  if (op.Is(Binary{Binary::Kind::kPower}) && Param::Of(graph, graph.input(node, 1)) == Param(1))
+    return {Law::Kind::kShared, {0}};
+  const bool multiplies = op.Is(kMultiply) || op.As<ScaleShift>() ||
+                          (op.As<Convolution>() && count <= 3) || (op.As<MatMul>() && count == 2);
+  if (!multiplies && !op.traits().homogeneous) return {};
+  Law law = {multiplies ? Law::Kind::kProduct : Law::Kind::kShared};
+  const PortMask ports = multiplies ? PortMask{2} : op.traits().values();
+  for (int port = 0; port < count; ++port) {
+    if (ports.contains(port) && graph.input(node, port) != kNoValue) law.ports.push_back(port);
   }
-  const auto left_out = [&](int64_t port) {
-    return graph.input(node, static_cast<int>(port)) == kNoValue;
-  };
-  law.ports.erase(std::remove_if(law.ports.begin(), law.ports.end(), left_out), law.ports.end());
   return law;
 }
 
@@ -237,7 +197,7 @@ class Propagator {
 
   // Whether `node` multiplies by a constant that the plan turns into 1.
   bool Vanishes(NodeId node, const Plan& plan) const {
-    if (graph_.op(node).name() != "multiply") return false;
+    if (!graph_.op(node).Is(kMultiply)) return false;
     const ValueId other = graph_.input(node, 1);
     return graph_.shape(other) == Shape() &&
            Param::Of(graph_, other) == Param(1 / plan.operands[1]);

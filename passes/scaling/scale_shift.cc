@@ -4,7 +4,10 @@
 
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/normalization.h"
-#include "lowbit/passes/lowering/quantizer.h"
+#include "lowbit/passes/quantization/affine.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
 #include "lowbit/passes/scaling/rewrites.h"
 
 namespace lowbit {
@@ -36,7 +39,7 @@ Outcome BatchNormToScaleShift(const RuleContext& context, NodeId node) {
 // `value` before any conversions between wide floats, which are the identity over the reals.
 ValueId SkipRounding(const Graph& graph, ValueId value) {
   for (int step = 0; step < 2 && graph.Match<Convert>(value) != nullptr; ++step) {
-    const ValueId from = graph.input(graph.producer(value), 0);
+    const ValueId from = graph.input(value, 0);
     if (!IsWideFloat(graph.element(from)) || !IsWideFloat(graph.element(value))) break;
     value = from;
   }
@@ -76,38 +79,6 @@ Outcome MergeScaleShift(const RuleContext& context, NodeId node) {
 }
 
 }  // namespace
-
-std::optional<Affine> MatchScaleShift(const Graph& graph, ValueId value) {
-  if (graph.Match<Binary>(value) != nullptr) {
-    const std::optional<Dequantized> step = MatchAffine(graph, value);
-    if (!step) return std::nullopt;
-    return Affine{step->codes, step->grid.scale, 0 - step->grid.zero * step->grid.scale};
-  }
-  if (graph.Match<ScaleShift>(value) == nullptr) return std::nullopt;
-  const NodeId node = graph.producer(value);
-  const ValueId x = graph.input(node, 0);
-  const std::optional<Param> scale = RealConstant(graph, graph.input(node, 1));
-  const std::optional<Param> shift =
-      graph.input(node, 2) == kNoValue ? Param(0) : RealConstant(graph, graph.input(node, 2));
-  if (!scale || !shift || graph.shape(x) != graph.shape(value)) return std::nullopt;
-  return Affine{x, *scale, *shift};
-}
-
-// (x - mean) / sqrt(variance + epsilon) * gamma + beta == x * a + (beta - mean * a)
-std::optional<Affine> MatchBatchNorm(const Graph& graph, NodeId node) {
-  const ValueId x = graph.input(node, 0);
-  std::vector<Param> channel;
-  for (const ValueId value : graph.inputs(node).subspan(1)) {
-    const std::optional<Param> list = RealConstant(graph, value);
-    if (!list || graph.shape(x).rank() < 2) return std::nullopt;
-    Ints extents(graph.shape(x).rank(), 1);
-    extents[1] = list->size();
-    channel.emplace_back(extents, Param::Reals(list->values().begin(), list->values().end()));
-  }
-  const double epsilon = graph.Match<BatchNorm>(node)->epsilon;
-  const Param scale = channel[0] / channel[3].Map([&](double v) { return std::sqrt(v + epsilon); });
-  return Affine{x, scale, channel[1] - channel[2] * scale};
-}
 
 void AddScalingRewrites(Rewrites& rewrites) {
   rewrites.push_back({.name = "batch-norm-to-scale-shift",

@@ -10,6 +10,7 @@
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/openvino/openvino.h"
 #include "lowbit/ir/formats/text/text.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit {
 

@@ -1,4 +1,4 @@
-#include "lowbit/passes/target.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tests/fuzz/checks.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -9,6 +9,7 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/patch.h"
 #include "lowbit/ir/verifier.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

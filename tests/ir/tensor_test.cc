@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

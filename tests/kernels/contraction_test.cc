@@ -1,5 +1,7 @@
 #include "lowbit/ir/ops/contraction.h"
 
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tests/kernels/everywhere.h"
 
 namespace lowbit {

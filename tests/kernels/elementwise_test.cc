@@ -2,6 +2,7 @@
 
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/kernels/everywhere.h"
 
 namespace lowbit {

@@ -4,6 +4,9 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/tests/kernels/everywhere.h"
 
 namespace lowbit {

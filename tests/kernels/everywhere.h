@@ -9,6 +9,7 @@
 
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/kernels/loops.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

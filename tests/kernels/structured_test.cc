@@ -2,6 +2,7 @@
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/ir/ops/reduction.h"
+#include "lowbit/passes/analysis/verify.h"
 #include "lowbit/tests/kernels/everywhere.h"
 
 namespace lowbit {

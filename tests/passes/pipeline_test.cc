@@ -7,6 +7,8 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

@@ -1,4 +1,4 @@
-#include "lowbit/passes/target.h"
+#include "lowbit/passes/targets/target.h"
 
 #include <fstream>
 #include <sstream>

@@ -14,8 +14,10 @@
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/verifier.h"
 #include "lowbit/passes/analysis/verify.h"
-#include "lowbit/passes/integer/audit.h"
+#include "lowbit/passes/audit.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/random_graph.h"
 #include "lowbit/tools/testing/equivalence.h"
 

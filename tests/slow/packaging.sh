@@ -30,6 +30,8 @@ check_host() {
   quietly cmake --build "$1"
   lowers_demo "$1/lower_file" "$demo" int.onnx
   quietly "$1/custom_op" source/tools/examples/custom_op.lowbit
+  quietly prefix/bin/lowbit convert source/tools/examples/custom_op_model.lowbit -o custom.onnx
+  "$1/custom_op" custom.onnx custom-int.onnx | grep 'Verification passed' || fail "custom_op"
   local command
   command=$(grep '"command".*host/lower_file.cc' "$1/compile_commands.json")
   [[ $command != *@( -W| -f|eigen)* ]] || fail "flags leak into the host: $command"

@@ -6,6 +6,11 @@
 #include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/targets/target.h"
 
 namespace lowbit {
 namespace {

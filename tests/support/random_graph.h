@@ -2,6 +2,9 @@
 #pragma once
 
 #include "lowbit/ir/builder.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tools/testing/samples.h"
 
 namespace lowbit {

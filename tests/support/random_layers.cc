@@ -7,6 +7,7 @@
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/slicing.h"
+#include "lowbit/passes/analysis/verify.h"
 #include "lowbit/tests/support/random_graph.h"
 
 namespace lowbit {

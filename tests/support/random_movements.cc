@@ -7,6 +7,7 @@
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
 #include "lowbit/ir/ops/slicing.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/tests/support/random_graph.h"
 
 namespace lowbit {

@@ -3,7 +3,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "lowbit/ir/ops/contraction.h"
-#include "lowbit/passes/analysis/layers.h"
+#include "lowbit/passes/analysis/saturation.h"
+#include "lowbit/passes/rules/walk.h"
 #include "lowbit/tools/api/wording.h"
 
 namespace lowbit {
@@ -12,7 +13,9 @@ namespace {
 int CountSaturating(const Graph& graph) {
   int count = 0;
   ForEachNodeWithin(graph, [&](const Graph& owner, NodeId node) {
-    if (IsContraction(owner.op(node)) && CanSaturate(owner, node, /*depthwise_too=*/false)) ++count;
+    if (IsContraction(owner.op(node)) &&
+        CanSaturate(owner, Ranges(owner), node, /*depthwise_too=*/false))
+      ++count;
   });
   return count;
 }

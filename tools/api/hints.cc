@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/passes/quantization/layer.h"
 
 namespace lowbit {
 namespace {

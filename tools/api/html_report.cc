@@ -6,6 +6,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "lowbit/ir/formats/printable.h"
+#include "lowbit/passes/analysis/array.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/wording.h"
 

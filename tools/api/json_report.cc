@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/wording.h"
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tools/api/advice.h"
 #include "lowbit/tools/api/hints.h"
 #include "lowbit/tools/api/reports.h"
@@ -16,11 +17,18 @@ absl::string_view DefaultTarget(Format format) {
   return format == Format::kOpenVino ? "openvino" : "generic";
 }
 
+const FormatRegistry* FormatsFor(const LowerOptions& options, const Pipeline& pipeline) {
+  return options.save.formats != nullptr ? options.save.formats : &pipeline.registry().formats;
+}
+
 // Runs before the work, so that a slip in a name costs nothing.
-absl::StatusOr<PassOptions> CheckOptions(const Lowering& files, const LowerOptions& options) {
+absl::StatusOr<PassOptions> CheckOptions(const Lowering& files, const LowerOptions& options,
+                                         const Pipeline& pipeline) {
   if (!options.report.empty()) LOWBIT_RETURN_IF_ERROR(ReportFormatOf(options.report).status());
   const std::string& path = files.output.empty() ? files.input : files.output;
-  LOWBIT_ASSIGN_OR_RETURN(const Format format, path.empty() ? Format::kOnnx : FormatOf(path));
+  LOWBIT_ASSIGN_OR_RETURN(const Format format, path.empty()
+                                                   ? Format::kOnnx
+                                                   : FormatOf(path, FormatsFor(options, pipeline)));
   return WithTarget(options.rewrites, options.target, format);
 }
 
@@ -45,9 +53,10 @@ std::string ObjectToFloat(const Report& report) {
 }
 
 absl::Status CheckOutputs(const Lowering& lowering, const std::string& report,
-                          const std::vector<std::string>& other_inputs) {
+                          const std::vector<std::string>& other_inputs,
+                          const FormatRegistry* formats) {
   if (!lowering.output.empty()) {
-    LOWBIT_RETURN_IF_ERROR(CheckCanSave(lowering.model, lowering.output, other_inputs));
+    LOWBIT_RETURN_IF_ERROR(CheckCanSave(lowering.model, lowering.output, other_inputs, formats));
   }
   if (report.empty()) return absl::OkStatus();
   if (!lowering.output.empty() && IsSameFile(report, lowering.output)) {
@@ -87,18 +96,20 @@ absl::Status LowerAndSave(Lowering& lowering, const PassOptions& passes,
     LOWBIT_ASSIGN_OR_RETURN(verification.samples.emplace_back(),
                             LoadInputs(lowering.model.graph, options.sample_files, &other_inputs));
   }
-  LOWBIT_RETURN_IF_ERROR(CheckOutputs(lowering, options.report, other_inputs));
+  LOWBIT_RETURN_IF_ERROR(
+      CheckOutputs(lowering, options.report, other_inputs, FormatsFor(options, pipeline)));
   const absl::Status status =
       LowerAndCheck(lowering, passes, options, std::move(verification), pipeline);
   LOWBIT_RETURN_IF_ERROR(lowering.input.empty() ? status : Within(lowering.input, status));
 
   SaveOptions save = options.save;
+  save.formats = FormatsFor(options, pipeline);
   save.assumes_vnni |= passes.target.assumes_vnni;
   save.runtime_operators |= passes.target.runtime_operators;
   if (!save.progress) save.progress = pipeline.evaluator().progress();
   if (!lowering.output.empty() && lowering.rejection.empty()) {
     LOWBIT_ASSIGN_OR_RETURN(lowering.saved, Save(lowering.model, lowering.output, save));
-    LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(lowering.output));
+    LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(lowering.output, save.formats));
     for (std::string& line : Advise(lowering.model.graph, lowering.report, passes.target, format)) {
       lowering.saved->notes.push_back(std::move(line));
     }
@@ -124,6 +135,11 @@ absl::StatusOr<Target> FindTarget(const std::string& name_or_path) {
 
 absl::StatusOr<PassOptions> WithTarget(PassOptions options, const std::string& target,
                                        Format format) {
+  if (!options.target.name.empty() || !options.target.ops.empty()) {
+    if (target.empty()) return options;
+    return Invalid("the target is given twice: as ", target,
+                   ", and in the options of the rewrites");
+  }
   LOWBIT_ASSIGN_OR_RETURN(
       options.target, target.empty() ? BuiltinTarget(DefaultTarget(format)) : FindTarget(target));
   return options;
@@ -161,10 +177,11 @@ absl::StatusOr<Verification> RunVerification(const Graph& reference, const Graph
 absl::StatusOr<Lowering> LowerFile(const std::string& input, const std::string& output,
                                    const LowerOptions& options, const Pipeline& pipeline) {
   Lowering lowering = {.input = input, .output = output};
-  LOWBIT_ASSIGN_OR_RETURN(const PassOptions passes, CheckOptions(lowering, options));
+  LOWBIT_ASSIGN_OR_RETURN(const PassOptions passes, CheckOptions(lowering, options, pipeline));
   LoadOptions load = options.load;
   load.bytes_read = &lowering.input_bytes;
   if (load.ops == nullptr) load.ops = &pipeline.registry().ops;
+  if (load.formats == nullptr) load.formats = &pipeline.registry().formats;
   LOWBIT_ASSIGN_OR_RETURN(lowering.model, Load(input, load));
   LOWBIT_RETURN_IF_ERROR(LowerAndSave(lowering, passes, options, pipeline));
   return lowering;
@@ -173,7 +190,7 @@ absl::StatusOr<Lowering> LowerFile(const std::string& input, const std::string& 
 absl::StatusOr<Lowering> Lower(Model model, const std::string& output, const LowerOptions& options,
                                const Pipeline& pipeline) {
   Lowering lowering = {.model = std::move(model), .output = output};
-  LOWBIT_ASSIGN_OR_RETURN(const PassOptions passes, CheckOptions(lowering, options));
+  LOWBIT_ASSIGN_OR_RETURN(const PassOptions passes, CheckOptions(lowering, options, pipeline));
   LOWBIT_RETURN_IF_ERROR(LowerAndSave(lowering, passes, options, pipeline));
   return lowering;
 }

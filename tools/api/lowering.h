@@ -8,6 +8,7 @@
 #include "lowbit/ir/formats/formats.h"
 #include "lowbit/passes/analysis/verify.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
 
 namespace lowbit {
 
@@ -17,8 +18,8 @@ absl::StatusOr<Target> FindTarget(const std::string& name_or_path);
 // The files that FindTarget reads.
 std::vector<std::string> FilesOfTarget(const std::string& name_or_path);
 
-// `options` with its target set to the one that FindTarget finds or, if `target` is empty, to the
-// one that suits a model written in `format`.
+// `options` with the target that FindTarget finds. If `target` is empty, with its own or, if that
+// has no name, with the one that suits a model written in `format`. Fails if both name one.
 absl::StatusOr<PassOptions> WithTarget(PassOptions options, const std::string& target,
                                        Format format);
 
@@ -28,8 +29,8 @@ absl::StatusOr<Verification> RunVerification(const Graph& reference, const Graph
                                              const Evaluator& evaluator, VerifyOptions options);
 
 struct LowerOptions {
-  std::string target;            // For FindTarget. If empty, the format picks one.
-  PassOptions rewrites;          // Its own target is ignored.
+  std::string target;            // For FindTarget. By default the format picks one.
+  PassOptions rewrites;          // May hold the target itself, in place of its name.
   bool require_integer = false;  // Rejects the result if a layer may be in float.
   bool verify = false;           // Rejects the result if it is not the same function.
   VerifyOptions verification;

@@ -10,6 +10,8 @@
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/targets/target.h"
 
 namespace lowbit {
 namespace {

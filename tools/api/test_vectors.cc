@@ -11,8 +11,11 @@
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/formats/file.h"
 #include "lowbit/ir/ops/contraction.h"
-#include "lowbit/passes/analysis/codes.h"
-#include "lowbit/passes/integer/taps.h"
+#include "lowbit/passes/analysis/layer_values.h"
+#include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/analysis/verify.h"
+#include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/elements.h"
 #include "lowbit/tools/api/tensor_files.h"
 
 namespace lowbit {
@@ -62,7 +65,7 @@ std::string IndexPath(const std::string& folder) {
   return std::filesystem::path(folder) / "index.json";
 }
 
-absl::Status CheckDumpSpares(const Graph& graph, const std::vector<LayerTaps>& layers,
+absl::Status CheckDumpSpares(const Graph& graph, const std::vector<LayerValues>& layers,
                              const std::string& folder, const std::vector<std::string>& spared) {
   std::vector<std::string> names;
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -79,19 +82,19 @@ class Dump {
  public:
   Dump(const Graph& graph, const Captured& values) : graph_(graph), values_(values) {}
 
-  void Add(const LayerTaps& taps) {
-    const std::string name = graph_.Label(taps.node);
+  void Add(const LayerValues& found) {
+    const std::string name = graph_.Label(found.node);
     prefix_ = PrefixOf(layers_.size(), name);
-    const LayerOperands& in = taps.operands;
+    const LayerOperands& in = found.operands;
     layers_.push_back(
         {{"name", name},
-         {"op", std::string(graph_.op(taps.node).name())},
-         {"input", Codes("input", in.a, taps.input_scale, ZeroPoint(in.a_zero))},
-         {"weights", Codes("weights", in.b, taps.weight_scale, ZeroPoint(in.b_zero))},
-         {"bias", Bias(taps)},
-         {"accumulator", Codes("accumulator", taps.accumulator, taps.accumulator_scale, 0)},
-         {"rescale", ToJson(taps.rescaling)},
-         {"output", Codes("output", taps.output, taps.output_scale, taps.output_zero)}});
+         {"op", std::string(graph_.op(found.node).name())},
+         {"input", Codes("input", in.a, found.input_scale, ZeroPoint(in.a_zero))},
+         {"weights", Codes("weights", in.b, found.weight_scale, ZeroPoint(in.b_zero))},
+         {"bias", Bias(found)},
+         {"accumulator", Codes("accumulator", found.accumulator, found.accumulator_scale, 0)},
+         {"rescale", ToJson(found.rescaling)},
+         {"output", Codes("output", found.output, found.output_scale, found.output_zero)}});
   }
 
   absl::Status Save(const std::string& folder, const SaveTensorsOptions& options) {
@@ -132,7 +135,7 @@ class Dump {
     const Tensor& tensor = values_.at(value);
     std::optional<Interval> range;
     if (BitWidth(tensor.element()) <= 16) {
-      range = graph_.constant(value) != nullptr ? ScanCodes(tensor) : CodeRange(graph_, value);
+      range = graph_.constant(value) != nullptr ? ScanCodes(tensor) : Ranges(graph_).Codes(value);
     }
     Json entry = Entry(role, tensor, range);
     entry["scale"] = ToJson(scale, false);
@@ -141,15 +144,15 @@ class Dump {
   }
 
   // All of them as one, in a shape that broadcasts to the accumulator.
-  Json Bias(const LayerTaps& taps) {
-    const Tensor& sums = values_.at(taps.accumulator);
-    if (taps.biases.empty() || sums.size() == 0) return nullptr;
+  Json Bias(const LayerValues& found) {
+    const Tensor& sums = values_.at(found.accumulator);
+    if (found.biases.empty() || sums.size() == 0) return nullptr;
     Param total = 0;
-    for (const ValueId bias : taps.biases) {
+    for (const ValueId bias : found.biases) {
       const Tensor& tensor = values_.at(bias);
       Ints channels(std::max(sums.rank() - 1, 1), 1);
       channels[0] = tensor.size();
-      total = total + Param(bias == taps.operands.bias ? tensor.Reshaped(channels) : tensor);
+      total = total + Param(bias == found.operands.bias ? tensor.Reshaped(channels) : tensor);
     }
     return Entry("bias", total.ToTensor(sums.element(), sums.rank()), std::nullopt);
   }
@@ -167,21 +170,21 @@ absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& 
                                         const Evaluator& evaluator, const std::string& folder,
                                         const std::vector<std::string>& spared) {
   Graph exposed = graph;
-  std::vector<LayerTaps> layers;
+  std::vector<LayerValues> layers;
   Captured values;
   for (const NodeId node : graph.Order()) {
-    std::optional<LayerTaps> taps = TapLayer(graph, node);
-    if (!taps) continue;
-    if (taps->accumulator == kNoValue) {
-      LOWBIT_ASSIGN_OR_RETURN(taps->accumulator, ExposeSums(exposed, node));
+    std::optional<LayerValues> found = FindLayerValues(graph, node);
+    if (!found) continue;
+    if (found->accumulator == kNoValue) {
+      LOWBIT_ASSIGN_OR_RETURN(found->accumulator, ExposeSums(exposed, node));
     }
-    const LayerOperands& in = taps->operands;
+    const LayerOperands& in = found->operands;
     for (const ValueId value :
-         {in.a, in.b, in.a_zero, in.b_zero, taps->accumulator, taps->output}) {
+         {in.a, in.b, in.a_zero, in.b_zero, found->accumulator, found->output}) {
       values[value];
     }
-    for (const ValueId bias : taps->biases) values[bias];
-    layers.push_back(*std::move(taps));
+    for (const ValueId bias : found->biases) values[bias];
+    layers.push_back(*std::move(found));
   }
   if (layers.empty()) return Invalid("it has no integer layer to dump; lower it first");
   LOWBIT_RETURN_IF_ERROR(CheckDumpSpares(graph, layers, folder, spared));
@@ -196,7 +199,7 @@ absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& 
   LOWBIT_ASSIGN_OR_RETURN(NamedTensors outputs,
                           evaluator.RunNamed(exposed, inputs, {.observe = capture}));
   Dump dump(graph, values);
-  for (const LayerTaps& taps : layers) dump.Add(taps);
+  for (const LayerValues& found : layers) dump.Add(found);
   LOWBIT_RETURN_IF_ERROR(dump.Save(folder, {spared, evaluator.progress()}));
   return outputs;
 }

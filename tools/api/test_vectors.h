@@ -4,6 +4,7 @@
 #include <string>
 
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/pipeline.h"
 
 namespace lowbit {
 

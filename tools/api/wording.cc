@@ -58,8 +58,9 @@ std::vector<RewriteTally> TallyRewrites(const PassLog& log) {
   for (const PassLog::Applied& applied : log.applied) {
     const auto [slot, is_new] = slots.try_emplace(applied.rewrite, tallies.size());
     if (is_new)
-      tallies.push_back(
-          {.name = applied.rewrite, .bound_in_steps = BoundIsInSteps(applied), .error_bound = 0});
+      tallies.push_back({.name = applied.rewrite,
+                         .bound_in_steps = applied.unit == BoundUnit::kSteps,
+                         .error_bound = 0});
     RewriteTally& tally = tallies[slot->second];
     ++tally.count;
     tally.exactness = std::max(tally.exactness, applied.exactness);

@@ -1,4 +1,4 @@
-add_executable(lowbit_cli commands.cc heap.cc main.cc monitor.cc)
+add_executable(lowbit_cli commands.cc main.cc monitor.cc)
 set_target_properties(lowbit_cli PROPERTIES OUTPUT_NAME lowbit)
 target_link_libraries(lowbit_cli PRIVATE lowbit CLI11::CLI11)
 target_compile_options(lowbit_cli PRIVATE ${lowbit_quick_compile})

@@ -7,6 +7,10 @@
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/formats/text/text.h"
+#include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/registry.h"
 #include "lowbit/tools/api/wording.h"
 #include "lowbit/tools/cli/monitor.h"
 

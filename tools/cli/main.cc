@@ -3,6 +3,9 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "lowbit/passes/analysis/verify.h"
+#include "lowbit/passes/rules/options.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tools/cli/commands.h"
 #include "lowbit/tools/cli/monitor.h"
 

@@ -3,6 +3,7 @@
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/printable.h"
+#include "lowbit/passes/analysis/array.h"
 
 namespace lowbit::python {
 namespace {

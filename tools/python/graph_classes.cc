@@ -1,6 +1,8 @@
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/printable.h"
 #include "lowbit/ir/formats/text/text.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tools/python/classes.h"
 
 namespace lowbit::python {

@@ -1,5 +1,13 @@
 // The functions of the Python module. Each releases the GIL while the library works.
 #include "lowbit/ir/formats/printable.h"
+#include "lowbit/passes/analysis/array.h"
+#include "lowbit/passes/analysis/verify.h"
+#include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/registry.h"
+#include "lowbit/passes/rules/options.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tools/python/classes.h"
 #include "lowbit/tools/python/interrupt.h"
 

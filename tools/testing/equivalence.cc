@@ -8,7 +8,9 @@
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
-#include "lowbit/passes/integer/audit.h"
+#include "lowbit/passes/audit.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit {
 namespace {
@@ -138,9 +140,10 @@ struct Difference {
   double tolerance;
 };
 
-class Comparison {
+class EquivalenceCheck {
  public:
-  Comparison(const Graph& original, const Evaluator& evaluator, const EquivalenceOptions& options)
+  EquivalenceCheck(const Graph& original, const Evaluator& evaluator,
+                   const EquivalenceOptions& options)
       : original_(original), evaluator_(evaluator), options_(options) {}
 
   absl::Status Check(const Sample& sample, const Tensors& expected, const Tensors& actual) {
@@ -299,13 +302,12 @@ std::optional<std::vector<double>> OutputBounds(const Graph& original, const Pas
     bool placed = false;
     for (size_t i = 0; i < bounds.size() && applied.error_bound; ++i) {
       const ValueId value = original.input(original.results()[i], 0);
-      // The label of an unnamed value is also that of the nodes before it.
-      if (!original.name(value).empty() &&
-          original.Label(original.producer(value)) == applied.node &&
+      if (absl::c_linear_search(applied.origins, OriginOf({}, original, value)) &&
           absl::c_all_of(original.uses(value), is_result)) {
-        if (BoundIsInSteps(applied) && !IsInteger(original.element(value))) return std::nullopt;
-        bounds[i] +=
-            BoundIsInSteps(applied) ? CodesApart(*applied.error_bound) : *applied.error_bound;
+        if (applied.unit == BoundUnit::kSteps && !IsInteger(original.element(value)))
+          return std::nullopt;
+        bounds[i] += applied.unit == BoundUnit::kSteps ? CodesApart(*applied.error_bound)
+                                                       : *applied.error_bound;
         placed = true;
       }
     }
@@ -321,7 +323,7 @@ absl::Status CheckEquivalent(const Graph& original, const Graph& rewritten,
   }
   LOWBIT_RETURN_IF_ERROR(CheckInputNames(original, options.inputs));
   Random random(options.seed);
-  Comparison comparison(original, evaluator, options);
+  EquivalenceCheck comparison(original, evaluator, options);
   absl::Status obstacle;
   int done = 0;
   for (int variant = 0; done < options.samples && variant < options.samples + kSpareVariants;

@@ -1,7 +1,8 @@
 // Checks that a rewritten graph computes what the original does, by evaluating both.
 #pragma once
 
-#include "lowbit/passes/log.h"
+#include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/rules/log.h"
 #include "lowbit/tools/testing/samples.h"
 
 namespace lowbit {

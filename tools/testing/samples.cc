@@ -5,6 +5,9 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit {
 namespace {

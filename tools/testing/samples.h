@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/pipeline.h"
 
 namespace lowbit {
 

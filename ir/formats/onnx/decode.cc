@@ -270,7 +270,8 @@ absl::StatusOr<Values> ModelReader::ReadOp(Context& context, const NodeProto& pr
   std::vector<TensorType> declared;
   for (const absl::string_view name : proto.outputs)
     declared.push_back(Declared(context, name, node.inputs));
-  return NodeReader(node, context.target, tensors_).ReadOpaque(std::move(declared));
+  return NodeReader(node, context.target, tensors_)
+      .ReadOpaque(std::move(declared), options_->formats);
 }
 
 absl::Status ModelReader::ReadBodies(const Context& context, ResolvedNode& node) {

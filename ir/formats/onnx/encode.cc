@@ -220,7 +220,9 @@ absl::StatusOr<int> SpellGraph(const Graph& graph, ValueSpan captured, Program& 
 
 absl::StatusOr<EncodedModel> EncodeOnnx(const Model& model, const std::string& path,
                                         const SaveOptions& options) {
-  absl::StatusOr<EncodedModel> encoded = onnx::WriteModel(model, path, options);
+  absl::StatusOr<EncodedModel> encoded =
+      EncodeMapped(options.formats, model, /*for_onnx=*/true,
+                   [&](const Model& plain) { return onnx::WriteModel(plain, path, options); });
   if (encoded.ok() || path.empty()) return encoded;
   return Within(path, encoded.status());
 }

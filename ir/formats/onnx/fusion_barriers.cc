@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "lowbit/ir/formats/onnx/program.h"
 #include "lowbit/ir/formats/onnx/schema.h"
-#include "lowbit/ir/formats/pairs.h"
+#include "lowbit/ir/ops/pairs.h"
 #include "protozero/pbf_reader.hpp"
 
 namespace lowbit::onnx {

@@ -1,7 +1,7 @@
 // Gives each value and node of a program a name of its own, and each constant one initializer.
 #include "absl/container/flat_hash_set.h"
+#include "lowbit/ir/formats/equal_tensors.h"
 #include "lowbit/ir/formats/onnx/program.h"
-#include "lowbit/ir/formats/twins.h"
 
 namespace lowbit::onnx {
 namespace {
@@ -13,12 +13,12 @@ constexpr size_t kLookAhead = 16;
 std::vector<ValueId> MergeConstants(Program& program) {
   std::vector<ValueId> constants;
   std::vector<ValueId> merged(program.wires.size(), kNoValue);
-  Twins twins;
-  std::vector<ValueId> first;  // By the number of the twins.
+  EqualTensors equals;
+  std::vector<ValueId> first;  // By the number that equal tensors share.
   for (int i = 0; i < std::ssize(program.wires); ++i) {
     Wire& wire = program.wires[i];
     if (!wire.is_live || wire.operand.constant == nullptr) continue;
-    const int number = twins.NumberOf(*wire.operand.constant);
+    const int number = equals.NumberOf(*wire.operand.constant);
     if (number == std::ssize(first)) first.push_back(ValueId{i});
     if (first[number] == ValueId{i} || wire.is_port) {
       constants.push_back(ValueId{i});

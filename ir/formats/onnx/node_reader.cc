@@ -236,7 +236,8 @@ absl::StatusOr<OpaqueAttribute> NodeReader::Carry(const AttributeProto& attribut
   }
 }
 
-absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared) {
+absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared,
+                                              const FormatRegistry* formats) {
   Opaque op = {.domain = std::string(proto().domain),
                .type = std::string(proto().type),
                .version = opset(),
@@ -249,7 +250,8 @@ absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared) 
     op.results[0] =
         inferred.shape.is_static() ? inferred : Merge(inferred, op.results[0]).value_or(inferred);
   }
-  Values results = Emit(std::move(op), inputs());
+  LOWBIT_ASSIGN_OR_RETURN(Op mapped, ReadMapped(formats, std::move(op)));
+  Values results = Emit(std::move(mapped), inputs());
   LOWBIT_RETURN_IF_ERROR(status());
   return results;
 }

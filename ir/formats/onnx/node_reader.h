@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "lowbit/ir/builder.h"
+#include "lowbit/ir/formats/format_registry.h"
 #include "lowbit/ir/formats/onnx/mapping.h"
 #include "lowbit/ir/formats/onnx/tensor_reader.h"
 #include "lowbit/ir/formats/onnx/values.h"
@@ -55,8 +56,9 @@ class NodeReader final : public Builder {
 
   // The node's results. Absent if lowbit has no op for it, and then what was added is unused.
   absl::StatusOr<std::optional<Values>> Read();
-  // The node as an Opaque op. `declared` has one type per output.
-  absl::StatusOr<Values> ReadOpaque(std::vector<TensorType> declared);
+  // The node as an Opaque op, unless `formats` maps it. `declared` has one type per output.
+  absl::StatusOr<Values> ReadOpaque(std::vector<TensorType> declared,
+                                    const FormatRegistry* formats);
 
   const NodeProto& proto() const { return node_->proto; }
   int64_t opset() const { return node_->opset; }

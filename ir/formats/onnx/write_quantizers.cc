@@ -147,17 +147,17 @@ Values WriteQuantize(NodeWriter& w) {
 
 Values WriteDequantize(NodeWriter& w) {
   const auto& op = w.op<Dequantize>();
-  const ValueId carrier = w.input(0);
-  ElementType codes = w.element(carrier);
+  const ValueId storage = w.input(0);
+  ElementType codes = w.element(storage);
   // After an op that we do not know, the codes have the type of the zero point, as in the source.
   const bool is_unknown = codes == kUnknown;
   if (is_unknown) codes = w.input(2) == kNoValue ? kU8 : w.element(w.input(2));
   // ONNX has i32 codes for a bias. Runtimes mistake an accumulator for one.
   const bool is_bias =
-      codes == kI32 && (is_unknown || w.constant(carrier) != nullptr) && IsAllZero(w, w.input(2));
+      codes == kI32 && (is_unknown || w.constant(storage) != nullptr) && IsAllZero(w, w.input(2));
   if ((!IsCodeType(codes) && !is_bias) || op.type == kF64 || !IsFloat(op.type))
     return w.Decomposed();
-  if (w.constant(carrier) != nullptr && w.MustLookUp(codes)) return w.Decomposed();
+  if (w.constant(storage) != nullptr && w.MustLookUp(codes)) return w.Decomposed();
   std::optional<LinearGrid> grid = MatchLinearGrid(w, op.blocks, codes);
   if (!grid) return w.Decomposed();
   const bool is_plain = grid->block_size == 0 && SinceOf(codes) <= w.opset();
@@ -168,13 +168,13 @@ Values WriteDequantize(NodeWriter& w) {
     grid->zero = Spread(w, w.Scalar(codes, 0), grid->scale);
   }
   if (op.type == kF16 && w.element(grid->scale) == kF16 && w.opset() >= kHalfSince) {
-    return grid->Emit(w, "DequantizeLinear", carrier, codes);
+    return grid->Emit(w, "DequantizeLinear", storage, codes);
   }
   if (op.type != kF32) {
     return {w.ConvertTo(w.Add(Dequantize{kF32, op.blocks}, w.inputs()), op.type)};
   }
   grid->scale = ToF32(w, grid->scale);
-  return grid->Emit(w, "DequantizeLinear", carrier, codes);
+  return grid->Emit(w, "DequantizeLinear", storage, codes);
 }
 
 }  // namespace

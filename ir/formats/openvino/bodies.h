@@ -25,6 +25,7 @@ using Bodies = std::map<std::string, ReadBody>;
 absl::StatusOr<std::vector<OpaqueAttribute>> OpaqueAttributes(pugi::xml_node xml, Bodies&& bodies);
 
 // Adds an If, Loop or TensorIterator. Returns no values if our ops cannot express it.
-absl::StatusOr<Values> ImportControlFlow(pugi::xml_node xml, const Bodies& bodies, Layer& layer);
+absl::StatusOr<Values> ImportControlFlow(pugi::xml_node xml, const Bodies& bodies,
+                                         ImportCall& layer);
 
 }  // namespace lowbit::openvino

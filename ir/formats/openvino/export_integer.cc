@@ -4,10 +4,10 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/openvino/layer_builder.h"
-#include "lowbit/ir/formats/pairs.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/pairs.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -123,31 +123,31 @@ ValueId AddPadded(LayerBuilder& b, Convolution& op, const WindowAxes& window, co
 }
 
 // Has the layer decomposed.
-Values InFloat(const Site& site) {
-  if (IsInteger(site.element(0)) && IsInteger(site.element(1))) ++site.b.holds().float_layers;
+Values InFloat(const ExportCall& call) {
+  if (IsInteger(call.element(0)) && IsInteger(call.element(1))) ++call.b.holds().float_layers;
   return {};
 }
 
-bool HasKernel(const Site& site, const Codes& data, const Codes& weights) {
-  const Tensor* zero = site.b.constant(weights.zero);
-  return AreBytes(site.b, data) && AreBytes(site.b, weights) && site.types[0].element != kF64 &&
-         site.b.constant(data.value) == nullptr &&
+bool HasKernel(const ExportCall& call, const Codes& data, const Codes& weights) {
+  const Tensor* zero = call.b.constant(weights.zero);
+  return AreBytes(call.b, data) && AreBytes(call.b, weights) && call.types[0].element != kF64 &&
+         call.b.constant(data.value) == nullptr &&
          (weights.zero == kNoValue || (zero != nullptr && zero->size() > 0));
 }
 
 }  // namespace
 
-Values ExportIntegerLayer(const MatMul& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  Codes data = {site.input(0), site.input(MatMul::kFirstZeroPort)};
-  const Codes weights = {site.input(1), site.input(MatMul::kFirstZeroPort + 1)};
-  if (!HasKernel(site, data, weights)) return InFloat(site);
+Values ExportIntegerLayer(const MatMul& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  Codes data = {call.input(0), call.input(MatMul::kFirstZeroPort)};
+  const Codes weights = {call.input(1), call.input(MatMul::kFirstZeroPort + 1)};
+  if (!HasKernel(call, data, weights)) return InFloat(call);
   // Without VNNI, signed data would have its weights halved.
-  const bool stays = b.exporters().assumes_vnni() && b.holds().quantizer && site.element(0) == kI8;
+  const bool stays = b.exporters().assumes_vnni() && b.holds().quantizer && call.element(0) == kI8;
   if (!stays) data = Unsigned(b, data);
-  if (data.zero != kNoValue && (b.shape(data.zero).elements() != 1 || site.shape(0).rank() < 2 ||
-                                site.shape(1).rank() < 2)) {
-    return InFloat(site);
+  if (data.zero != kNoValue && (b.shape(data.zero).elements() != 1 || call.shape(0).rank() < 2 ||
+                                call.shape(1).rank() < 2)) {
+    return InFloat(call);
   }
   ValueId sum = AddProduct(b, MatMul{op.transpose_a, op.transpose_b}, {data.value, kNoValue},
                            weights, /*saturates=*/true);
@@ -155,39 +155,39 @@ Values ExportIntegerLayer(const MatMul& op, const Site& site) {
     const ValueId excess = AddExcess(b, data.zero, weights, {op.transpose_b ? -1 : -2});
     sum = b.Add(kSubtract, {sum, op.transpose_b ? SwapLastAxes(b, excess) : excess});
   }
-  return {b.ConvertTo(sum, site.types[0].element)};
+  return {b.ConvertTo(sum, call.types[0].element)};
 }
 
-Values ExportIntegerLayer(const Convolution& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  Codes data = {site.input(0), site.input(Convolution::kFirstZeroPort)};
-  const Codes weights = {site.input(1), site.input(Convolution::kFirstZeroPort + 1)};
+Values ExportIntegerLayer(const Convolution& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  Codes data = {call.input(0), call.input(Convolution::kFirstZeroPort)};
+  const Codes weights = {call.input(1), call.input(Convolution::kFirstZeroPort + 1)};
   const Tensor* kernel = b.constant(weights.value);
-  if (!HasKernel(site, data, weights) || kernel == nullptr || (op.transposed && op.groups > 1))
-    return InFloat(site);
+  if (!HasKernel(call, data, weights) || kernel == nullptr || (op.transposed && op.groups > 1))
+    return InFloat(call);
   // The kernel for few channels miscomputes a strided row that holds just one window.
-  const Shape& result = site.types[0].shape;
-  if (!op.transposed && !IsDepthwise(op, site.shape(1)) && kernel->extents()[1] < 4 &&
+  const Shape& result = call.types[0].shape;
+  if (!op.transposed && !IsDepthwise(op, call.shape(1)) && kernel->extents()[1] < 4 &&
       kernel->extents().back() > 1 && result.ranked() && result.dims().back() == 1 &&
       !op.window.strides.empty() && op.window.strides.back() > 1) {
-    return InFloat(site);
+    return InFloat(call);
   }
   data = Unsigned(b, data);
   Convolution product = op;
   product.type = kUnknown;
-  const bool depthwise = IsDepthwise(op, site.shape(1)) && kernel->rank() == 4;
+  const bool depthwise = IsDepthwise(op, call.shape(1)) && kernel->rank() == 4;
   // Other kernels take no zero point, or write out of bounds with one.
   const bool takes_zero = !op.transposed && (op.groups == 1 || depthwise) && b.constant(data.zero);
   ValueId excess = kNoValue;
   if (data.zero != kNoValue && !takes_zero) {
-    const std::optional<WindowAxes> window = op.Geometry(site.shape(0), site.shape(1));
-    if (op.transposed || !window || b.shape(data.zero).elements() != 1) return InFloat(site);
+    const std::optional<WindowAxes> window = op.Geometry(call.shape(0), call.shape(1));
+    if (op.transposed || !window || b.shape(data.zero).elements() != 1) return InFloat(call);
     Ints extents(kernel->rank(), 1);
     extents[1] = -1;
     excess =
         b.Add(Reshape{extents}, {AddExcess(b, data.zero, weights, AxisRange(1, kernel->rank()))});
     data = {AddPadded(b, product, *window, data), kNoValue};
-    if (data.value == kNoValue) return InFloat(site);
+    if (data.value == kNoValue) return InFloat(call);
   }
   // OpenVINO would move the strides of a pointwise layer up between the codes and their scale.
   const auto is_zero = [](int64_t pad) { return pad == 0; };
@@ -203,9 +203,9 @@ Values ExportIntegerLayer(const Convolution& op, const Site& site) {
   }
   ValueId sum = AddProduct(b, product, data, weights, /*saturates=*/!depthwise);
   if (excess != kNoValue) sum = b.Add(kSubtract, {sum, excess});
-  sum = b.ConvertTo(sum, site.types[0].element);
-  if (!site.has(Convolution::kBiasPort)) return {sum};
-  return {b.Add(kAdd, {sum, AlongAxis(b, site.input(Convolution::kBiasPort), kernel->rank() - 2)})};
+  sum = b.ConvertTo(sum, call.types[0].element);
+  if (!call.has(Convolution::kBiasPort)) return {sum};
+  return {b.Add(kAdd, {sum, AlongAxis(b, call.input(Convolution::kBiasPort), kernel->rank() - 2)})};
 }
 
 }  // namespace lowbit::openvino

@@ -16,11 +16,11 @@ namespace lowbit::openvino {
 namespace {
 
 template <typename Kind, size_t kCount>
-Values EmitListed(const LayerOf<Kind> (&layers)[kCount], Kind kind, const Site& site,
+Values EmitListed(const LayerOf<Kind> (&layers)[kCount], Kind kind, const ExportCall& call,
                   ValueSpan operands, const Attributes& attributes = {}) {
   for (const LayerOf<Kind>& layer : layers) {
     if (layer.kind == kind) {
-      return site.Emit(layer.type, layer.version, operands, attributes);
+      return call.Emit(layer.type, layer.version, operands, attributes);
     }
   }
   return {};
@@ -50,10 +50,10 @@ ValueId NearestF8(LayerBuilder& b, ValueId x, ElementType type) {
   return f.Choose(f.Apply(Binary::Kind::kLess, distance(second), distance(first)), second, first);
 }
 
-Values ExportConvert(const Convert& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  ValueId x = site.input(0);
-  const ElementType from = site.element(0);
+Values ExportConvert(const Convert& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  ValueId x = call.input(0);
+  const ElementType from = call.element(0);
   if ((op.type == ElementType::kF8E4M3 || op.type == ElementType::kF8E5M2) && from != op.type) {
     const bool rounds_once = IsLossless(from, ElementType::kF16);
     if (op.saturate || !rounds_once) x = b.ConvertTo(x, ElementType::kF32);
@@ -67,91 +67,91 @@ Values ExportConvert(const Convert& op, const Site& site) {
   return {EmitConvert(b, x, op.type)};
 }
 
-Values ExportUnary(const Unary& op, const Site& site) {
+Values ExportUnary(const Unary& op, const ExportCall& call) {
   if (op.kind == Unary::Kind::kReciprocal) {
-    return {site.b.Add(kDivide, {site.b.Scalar(site.element(0), 1), site.input(0)})};
+    return {call.b.Add(kDivide, {call.b.Scalar(call.element(0), 1), call.input(0)})};
   }
   Attributes attributes;
   if (op.kind == Unary::Kind::kRound) attributes.push_back({"mode", "half_to_even"});
-  return EmitListed(kUnaryLayers, op.kind, site, site.inputs, attributes);
+  return EmitListed(kUnaryLayers, op.kind, call, call.inputs, attributes);
 }
 
 // OpenVINO would lay a list of slopes along the channels, and never enlarges x.
-Values ExportPRelu(const Site& site) {
-  LayerBuilder& b = site.b;
-  const ValueId x = site.input(0);
-  ValueId slope = site.input(1);
-  const Shape shape = site.shape(0);
-  const Shape slopes = site.shape(1);
+Values ExportPRelu(const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  const ValueId x = call.input(0);
+  ValueId slope = call.input(1);
+  const Shape shape = call.shape(0);
+  const Shape slopes = call.shape(1);
   if (slopes.elements() != 1 || slopes.rank() > 1) {
-    if (!shape.ranked() || !slopes.ranked() || site.types[0].shape != shape) {
+    if (!shape.ranked() || !slopes.ranked() || call.types[0].shape != shape) {
       const ValueId negative = b.Add(Binary{Binary::Kind::kLess}, {x, b.Scalar(b.element(x), 0)});
       return {b.Add(Where(), {negative, b.Add(kMultiply, {x, slope}), x})};
     }
     slope = b.Add(Unsqueeze{.axes = AxisRange(0, shape.rank() - slopes.rank())}, {slope});
   }
-  return site.Emit("PReLU", 1, {x, slope});
+  return call.Emit("PReLU", 1, {x, slope});
 }
 
-Values ExportBinary(const Binary& op, const Site& site) {
-  if (op.kind == Binary::Kind::kPRelu) return ExportPRelu(site);
-  LayerBuilder& b = site.b;
-  const ElementType type = site.element(0);
-  ValueId right = site.input(1);
+Values ExportBinary(const Binary& op, const ExportCall& call) {
+  if (op.kind == Binary::Kind::kPRelu) return ExportPRelu(call);
+  LayerBuilder& b = call.b;
+  const ElementType type = call.element(0);
+  ValueId right = call.input(1);
   if (op.kind == Binary::Kind::kPower && type != ElementType::kUnknown) {
-    if (IsInteger(type) && IsFloat(site.element(1))) {
-      return {b.ConvertTo(b.Add(op, {b.ConvertTo(site.input(0), site.element(1)), right}), type)};
+    if (IsInteger(type) && IsFloat(call.element(1))) {
+      return {b.ConvertTo(b.Add(op, {b.ConvertTo(call.input(0), call.element(1)), right}), type)};
     }
     right = b.ConvertTo(right, type);
   }
   Attributes attributes = {{"auto_broadcast", "numpy"}};
   if (op.kind == Binary::Kind::kDivide) attributes.push_back({"m_pythondiv", Flag(IsFloat(type))});
-  return EmitListed(kBinaryLayers, op.kind, site, {site.input(0), right}, attributes);
+  return EmitListed(kBinaryLayers, op.kind, call, {call.input(0), right}, attributes);
 }
 
-Values ExportWhere(const Where& /*op*/, const Site& site) {
-  return site.Emit("Select", 1, site.inputs, {{"auto_broadcast", "numpy"}});
+Values ExportWhere(const Where& /*op*/, const ExportCall& call) {
+  return call.Emit("Select", 1, call.inputs, {{"auto_broadcast", "numpy"}});
 }
 
-Values ExportClamp(const Clamp& /*op*/, const Site& site) {
-  const Tensor* low = site.b.constant(site.input(1));
-  const Tensor* high = site.b.constant(site.input(2));
+Values ExportClamp(const Clamp& /*op*/, const ExportCall& call) {
+  const Tensor* low = call.b.constant(call.input(1));
+  const Tensor* high = call.b.constant(call.input(2));
   if (low == nullptr || high == nullptr) return {};
   const double min = low->Real(0);
   const double max = high->Real(0);
   if (!std::isfinite(min) || !std::isfinite(max) || min > max) return {};
-  return site.Emit("Clamp", 1, {site.input(0)}, {{"min", min}, {"max", max}});
+  return call.Emit("Clamp", 1, {call.input(0)}, {{"min", min}, {"max", max}});
 }
 
-Values ExportActivation(const Activation& op, const Site& site) {
+Values ExportActivation(const Activation& op, const ExportCall& call) {
   using Kind = Activation::Kind;
-  const ValueId x = site.input(0);
-  const auto scalar = [&](double value) { return site.b.Scalar(site.element(0), value); };
-  if (!IsFloat(site.element(0))) return {};
+  const ValueId x = call.input(0);
+  const auto scalar = [&](double value) { return call.b.Scalar(call.element(0), value); };
+  if (!IsFloat(call.element(0))) return {};
   switch (op.kind) {
     case Kind::kLeakyRelu:
-      return site.Emit("PReLU", 1, {x, scalar(op.alpha)});
+      return call.Emit("PReLU", 1, {x, scalar(op.alpha)});
     case Kind::kElu:
-      return site.Emit("Elu", 1, {x}, {{"alpha", op.alpha}});
+      return call.Emit("Elu", 1, {x}, {{"alpha", op.alpha}});
     case Kind::kHardSigmoid:
-      if (op.alpha == 1.0 / 6 && op.beta == 0.5) return site.Emit("HSigmoid", 5, {x});
-      return site.Emit("HardSigmoid", 1, {x, scalar(op.alpha), scalar(op.beta)});
+      if (op.alpha == 1.0 / 6 && op.beta == 0.5) return call.Emit("HSigmoid", 5, {x});
+      return call.Emit("HardSigmoid", 1, {x, scalar(op.alpha), scalar(op.beta)});
     case Kind::kSwish:
-      return site.Emit("Swish", 4, {x, op.alpha == 1 ? kNoValue : scalar(op.alpha)});
+      return call.Emit("Swish", 4, {x, op.alpha == 1 ? kNoValue : scalar(op.alpha)});
     case Kind::kGelu:
     case Kind::kGeluTanh:
-      return site.Emit("Gelu", 7, {x},
+      return call.Emit("Gelu", 7, {x},
                        {{"approximation_mode", op.kind == Kind::kGelu ? "ERF" : "TANH"}});
     default:
-      return EmitListed(kPlainActivationLayers, op.kind, site, {x});
+      return EmitListed(kPlainActivationLayers, op.kind, call, {x});
   }
 }
 
-Values ExportFakeConvert(const FakeConvert& op, const Site& site) {
+Values ExportFakeConvert(const FakeConvert& op, const ExportCall& call) {
   if (!op.via_f16 || (op.storage != ElementType::kF8E4M3 && op.storage != ElementType::kF8E5M2)) {
     return {};
   }
-  return site.Emit("FakeConvert", 13, site.inputs, {{"destination_type", TypeWord(op.storage)}});
+  return call.Emit("FakeConvert", 13, call.inputs, {{"destination_type", TypeWord(op.storage)}});
 }
 
 ValueId AllAxes(LayerBuilder& b, ValueId x) {
@@ -161,23 +161,23 @@ ValueId AllAxes(LayerBuilder& b, ValueId x) {
   return b.Add(Range(), {b.Scalar(ElementType::kI64, 0), rank, b.Scalar(ElementType::kI64, 1)});
 }
 
-Values ExportReduce(const Reduce& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  const ValueId x = site.input(0);
+Values ExportReduce(const Reduce& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  const ValueId x = call.input(0);
   // OpenVINO has no such reduction of bools, and miscomputes some of bytes.
   const bool selects = op.kind == Reduce::Kind::kMax || op.kind == Reduce::Kind::kMin;
-  if (const ElementType type = site.element(0);
+  if (const ElementType type = call.element(0);
       type == ElementType::kBool || (selects && IsInteger(type) && BitWidth(type) == 8)) {
-    return {b.ConvertTo(b.Add(op, {b.ConvertTo(x, ElementType::kI32), site.input(1)}), type)};
+    return {b.ConvertTo(b.Add(op, {b.ConvertTo(x, ElementType::kI32), call.input(1)}), type)};
   }
-  ValueId axes = site.input(1);
+  ValueId axes = call.input(1);
   if (axes == kNoValue) axes = op.axes ? b.List(*op.axes) : AllAxes(b, x);
-  return EmitListed(kReduceLayers, op.kind, site, {x, axes}, {{"keep_dims", Flag(op.keep_dims)}});
+  return EmitListed(kReduceLayers, op.kind, call, {x, axes}, {{"keep_dims", Flag(op.keep_dims)}});
 }
 
-Values ExportArgExtreme(const ArgExtreme& op, const Site& site) {
-  LayerBuilder& b = site.b;
-  const ValueId x = site.input(0);
+Values ExportArgExtreme(const ArgExtreme& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
+  const ValueId x = call.input(0);
   const ValueId one = b.Scalar(ElementType::kI64, 1);
   if (!op.keep_dims) {
     ArgExtreme kept = op;
@@ -193,52 +193,52 @@ Values ExportArgExtreme(const ArgExtreme& op, const Site& site) {
     return {b.Add(kSubtract, {end, b.Add(first, {reversed})})};
   }
   return {b.Layer("TopK", 11, {x, one}, TopKAttributes(op.axis, op.largest),
-                  {{site.element(0), site.types[0].shape}, site.types[0]})[1]};
+                  {{call.element(0), call.types[0].shape}, call.types[0]})[1]};
 }
 
-Values ExportSoftmax(const Softmax& op, const Site& site) {
-  return site.Emit(op.log ? "LogSoftmax" : "SoftMax", op.log ? 5 : 8, site.inputs,
+Values ExportSoftmax(const Softmax& op, const ExportCall& call) {
+  return call.Emit(op.log ? "LogSoftmax" : "SoftMax", op.log ? 5 : 8, call.inputs,
                    {{"axis", op.axis}});
 }
 
-Values ExportMvn(const Mvn& op, const Site& site) {
-  return site.Emit("MVN", 6, {site.input(0), site.b.List(op.axes)},
+Values ExportMvn(const Mvn& op, const ExportCall& call) {
+  return call.Emit("MVN", 6, {call.input(0), call.b.List(op.axes)},
                    {{"eps", op.epsilon},
                     {"normalize_variance", Flag(op.normalize_variance)},
                     {"eps_mode", op.epsilon_outside_root ? "OUTSIDE_SQRT" : "INSIDE_SQRT"}});
 }
 
-Values ExportLayerNorm(const LayerNorm& op, const Site& site) {
-  const int rank = site.shape(0).rank();
-  if (rank == 0 || site.element(1) != site.element(0)) return {};
-  LayerBuilder& b = site.b;
+Values ExportLayerNorm(const LayerNorm& op, const ExportCall& call) {
+  const int rank = call.shape(0).rank();
+  if (rank == 0 || call.element(1) != call.element(0)) return {};
+  LayerBuilder& b = call.b;
   const Mvn mvn = {.axes = AxisRange(FromFront(op.axis, rank), rank), .epsilon = op.epsilon};
-  const ValueId scaled = b.Add(kMultiply, {b.Add(mvn, {site.input(0)}), site.input(1)});
-  return {site.has(2) ? b.Add(kAdd, {scaled, site.input(2)}) : scaled};
+  const ValueId scaled = b.Add(kMultiply, {b.Add(mvn, {call.input(0)}), call.input(1)});
+  return {call.has(2) ? b.Add(kAdd, {scaled, call.input(2)}) : scaled};
 }
 
-Values ExportNormalizeL2(const NormalizeL2& op, const Site& site) {
+Values ExportNormalizeL2(const NormalizeL2& op, const ExportCall& call) {
   if (op.axes.empty()) return {};
-  return site.Emit("NormalizeL2", 1, {site.input(0), site.b.List(op.axes)},
+  return call.Emit("NormalizeL2", 1, {call.input(0), call.b.List(op.axes)},
                    {{"eps", op.epsilon}, {"eps_mode", op.epsilon_is_floor ? "max" : "add"}});
 }
 
-Values ExportBatchNorm(const BatchNorm& op, const Site& site) {
-  const auto is_alike = [&](ValueId value) { return site.b.element(value) == site.element(0); };
-  if (site.shape(0).rank() < 2 || !absl::c_all_of(site.inputs, is_alike)) return {};
-  return site.Emit("BatchNormInference", 5, site.inputs, {{"epsilon", op.epsilon}});
+Values ExportBatchNorm(const BatchNorm& op, const ExportCall& call) {
+  const auto is_alike = [&](ValueId value) { return call.b.element(value) == call.element(0); };
+  if (call.shape(0).rank() < 2 || !absl::c_all_of(call.inputs, is_alike)) return {};
+  return call.Emit("BatchNormInference", 5, call.inputs, {{"epsilon", op.epsilon}});
 }
 
-Values ExportReadState(const ReadState& op, const Site& site) {
-  return site.Emit("ReadValue", 6, site.inputs,
+Values ExportReadState(const ReadState& op, const ExportCall& call) {
+  return call.Emit("ReadValue", 6, call.inputs,
                    {{"variable_id", op.variable},
-                    {"variable_type", TypeWord(site.types[0].element)},
-                    {"variable_shape", PrintShape(site.types[0].shape)}});
+                    {"variable_type", TypeWord(call.types[0].element)},
+                    {"variable_shape", PrintShape(call.types[0].shape)}});
 }
 
-Values ExportWriteState(const WriteState& op, const Site& site) {
-  site.b.Layer("Assign", 6, site.inputs, {{"variable_id", op.variable}},
-               {site.b.type(site.input(0))});
+Values ExportWriteState(const WriteState& op, const ExportCall& call) {
+  call.b.Layer("Assign", 6, call.inputs, {{"variable_id", op.variable}},
+               {call.b.type(call.input(0))});
   return {};
 }
 

@@ -11,40 +11,40 @@ namespace lowbit::openvino {
 namespace {
 
 // Whether both operands have the type of the result, and nothing follows them.
-bool IsPlain(const Site& site) {
+bool IsPlain(const ExportCall& call) {
   const auto fits = [&](int port) {
-    return site.element(port) == site.types[0].element ||
-           site.element(port) == ElementType::kUnknown;
+    return call.element(port) == call.types[0].element ||
+           call.element(port) == ElementType::kUnknown;
   };
-  return site.inputs.size() == 2 && fits(0) && fits(1);
+  return call.inputs.size() == 2 && fits(0) && fits(1);
 }
 
 // OpenVINO fuses a scale that follows a product with a vector along the wrong axis.
-Values ExportWithVector(MatMul op, const Site& site, int port) {
-  Values inputs(site.inputs.begin(), site.inputs.end());
-  inputs[port] = site.b.Add(Unsqueeze{{port}}, {inputs[port]});
+Values ExportWithVector(MatMul op, const ExportCall& call, int port) {
+  Values inputs(call.inputs.begin(), call.inputs.end());
+  inputs[port] = call.b.Add(Unsqueeze{{port}}, {inputs[port]});
   (port == 0 ? op.transpose_a : op.transpose_b) = false;
-  return {site.b.Add(Squeeze{Ints{port - 2}}, {site.b.Add(op, inputs)})};
+  return {call.b.Add(Squeeze{Ints{port - 2}}, {call.b.Add(op, inputs)})};
 }
 
-Values ExportMatMul(const MatMul& op, const Site& site) {
+Values ExportMatMul(const MatMul& op, const ExportCall& call) {
   for (const int port : {1, 0}) {
-    if (site.shape(port).rank() == 1 && site.shape(1 - port).ranked()) {
-      return ExportWithVector(op, site, port);
+    if (call.shape(port).rank() == 1 && call.shape(1 - port).ranked()) {
+      return ExportWithVector(op, call, port);
     }
   }
   // With unknown extents, its kernel for weights of rank 3 crashes.
-  if (site.shape(1).rank() == 3 && site.shape(1).is_static() && site.types[0].shape.rank() == 3 &&
-      !site.shape(0).is_static()) {
-    Values inputs(site.inputs.begin(), site.inputs.end());
+  if (call.shape(1).rank() == 3 && call.shape(1).is_static() && call.types[0].shape.rank() == 3 &&
+      !call.shape(0).is_static()) {
+    Values inputs(call.inputs.begin(), call.inputs.end());
     for (const int port : {0, 1}) {
       inputs[port] =
-          site.b.Add(Unsqueeze{AxisRange(0, 4 - site.shape(port).rank())}, {inputs[port]});
+          call.b.Add(Unsqueeze{AxisRange(0, 4 - call.shape(port).rank())}, {inputs[port]});
     }
-    return {site.b.Add(Squeeze{Ints{0}}, {site.b.Add(op, inputs)})};
+    return {call.b.Add(Squeeze{Ints{0}}, {call.b.Add(op, inputs)})};
   }
-  if (!IsPlain(site)) return ExportIntegerLayer(op, site);
-  return site.Emit("MatMul", 1, site.inputs,
+  if (!IsPlain(call)) return ExportIntegerLayer(op, call);
+  return call.Emit("MatMul", 1, call.inputs,
                    {{"transpose_a", Flag(op.transpose_a)}, {"transpose_b", Flag(op.transpose_b)}});
 }
 
@@ -60,9 +60,9 @@ ValueId Grouped(LayerBuilder& b, ValueId weights, int64_t groups) {
 }
 
 // OpenVINO's deconvolution places automatic pads by other rules, and takes none that are negative.
-Values ExportWithResolvedPads(const Convolution& op, const Site& site) {
-  const std::optional<WindowAxes> axes = op.Geometry(site.shape(0), site.shape(1));
-  if (!axes) return site.Lacks("deconvolution whose padding depends on unknown extents");
+Values ExportWithResolvedPads(const Convolution& op, const ExportCall& call) {
+  const std::optional<WindowAxes> axes = op.Geometry(call.shape(0), call.shape(1));
+  if (!axes) return call.Lacks("deconvolution whose padding depends on unknown extents");
   Convolution plain = {.transposed = true,
                        .window = {.strides = op.window.strides, .dilations = op.window.dilations},
                        .groups = op.groups};
@@ -80,24 +80,24 @@ Values ExportWithResolvedPads(const Convolution& op, const Site& site) {
     zeros[i + 2] = std::max<int64_t>(-axis.pad_begin, 0);
     zeros[rank + i + 2] = std::max<int64_t>(-end, 0);
   }
-  const ValueId y = site.b.Add(plain, site.inputs);
+  const ValueId y = call.b.Add(plain, call.inputs);
   if (absl::c_all_of(zeros, [](int64_t count) { return count == 0; })) return {y};
-  return {site.b.Add(Pad(), {y, site.b.List(zeros)})};
+  return {call.b.Add(Pad(), {y, call.b.List(zeros)})};
 }
 
-Values ExportConvolution(const Convolution& op, const Site& site) {
-  if (!IsPlain(site)) return ExportIntegerLayer(op, site);
-  const int rank = std::max(site.shape(0).rank(), site.shape(1).rank()) - 2;
-  if (rank < 1) return site.Lacks("convolution of unknown rank");
+Values ExportConvolution(const Convolution& op, const ExportCall& call) {
+  if (!IsPlain(call)) return ExportIntegerLayer(op, call);
+  const int rank = std::max(call.shape(0).rank(), call.shape(1).rank()) - 2;
+  if (rank < 1) return call.Lacks("convolution of unknown rank");
   if (op.transposed &&
       (op.window.auto_pad != Window::AutoPad::kExplicit || !op.output_extents.empty())) {
-    return ExportWithResolvedPads(op, site);
+    return ExportWithResolvedPads(op, call);
   }
   Attributes attributes = WindowAttributes(op.window, rank, /*with_dilations=*/true);
   if (op.transposed) attributes.push_back({"output_padding", OrElse(op.output_padding, rank, 0)});
   const bool grouped = op.groups > 1;
-  const ValueId weights = grouped ? Grouped(site.b, site.input(1), op.groups) : site.input(1);
-  return site.Emit(ConvolutionType(grouped, op.transposed), 1, {site.input(0), weights},
+  const ValueId weights = grouped ? Grouped(call.b, call.input(1), op.groups) : call.input(1);
+  return call.Emit(ConvolutionType(grouped, op.transposed), 1, {call.input(0), weights},
                    std::move(attributes));
 }
 

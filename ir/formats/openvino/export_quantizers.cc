@@ -13,44 +13,44 @@ namespace {
 constexpr int64_t kByteLevels = 256;
 
 // OpenVINO refuses or miscomputes a FakeQuantize that varies along any axis but the second.
-bool VariesOnlyByChannel(const Site& site) {
-  return absl::c_all_of(site.inputs.subspan(1), [&](ValueId value) {
-    const Shape shape = site.b.shape(value);
-    const int axis = 1 - (site.shape(0).rank() - shape.rank());
+bool VariesOnlyByChannel(const ExportCall& call) {
+  return absl::c_all_of(call.inputs.subspan(1), [&](ValueId value) {
+    const Shape shape = call.b.shape(value);
+    const int axis = 1 - (call.shape(0).rank() - shape.rank());
     return value == kNoValue || shape.elements() == 1 ||
-           (site.shape(0).rank() > 1 && axis >= 0 && axis < shape.rank() && shape[axis].known() &&
+           (call.shape(0).rank() > 1 && axis >= 0 && axis < shape.rank() && shape[axis].known() &&
             shape.elements() == shape[axis].value());
   });
 }
 
 // OpenVINO wants one type for the five operands and the result.
-Values ExportFakeQuantize(const FakeQuantize& op, const Site& site) {
+Values ExportFakeQuantize(const FakeQuantize& op, const ExportCall& call) {
   // It also moves the codes of one that has fewer levels than a byte.
-  if (IsInteger(op.type) && site.b.constant(site.input(0)) == nullptr &&
-      (op.levels != kByteLevels || !VariesOnlyByChannel(site))) {
+  if (IsInteger(op.type) && call.b.constant(call.input(0)) == nullptr &&
+      (op.levels != kByteLevels || !VariesOnlyByChannel(call))) {
     return {};
   }
-  const ElementType result = site.types[0].element;
-  ElementType type = site.element(0);
-  const auto has_type = [&](ValueId value) { return site.b.element(value) == type; };
+  const ElementType result = call.types[0].element;
+  ElementType type = call.element(0);
+  const auto has_type = [&](ValueId value) { return call.b.element(value) == type; };
   if (type != ElementType::kF64 &&
-      !(IsFloat(type) && IsLossless(result, type) && absl::c_all_of(site.inputs, has_type))) {
+      !(IsFloat(type) && IsLossless(result, type) && absl::c_all_of(call.inputs, has_type))) {
     type = ElementType::kF32;
   }
-  Values operands = {site.b.ConvertTo(site.input(0), type)};
-  for (const ValueId limit : site.inputs.subspan(1)) {
-    const Tensor* constant = site.b.constant(limit);
+  Values operands = {call.b.ConvertTo(call.input(0), type)};
+  for (const ValueId limit : call.inputs.subspan(1)) {
+    const Tensor* constant = call.b.constant(limit);
     operands.push_back(
         constant == nullptr || has_type(limit)
-            ? site.b.ConvertTo(limit, type)
-            : site.b.Constant(Tensor::FromReals(type, constant->extents(), constant->ToReals())));
+            ? call.b.ConvertTo(limit, type)
+            : call.b.Constant(Tensor::FromReals(type, constant->extents(), constant->ToReals())));
   }
-  site.b.holds().fake_quantizer |= !IsInteger(result);
-  site.b.holds().quantizer |= op.levels == kByteLevels - 1 || op.levels == kByteLevels;
-  const Values levels = site.b.Layer("FakeQuantize", 1, operands,
+  call.b.holds().fake_quantizer |= !IsInteger(result);
+  call.b.holds().quantizer |= op.levels == kByteLevels - 1 || op.levels == kByteLevels;
+  const Values levels = call.b.Layer("FakeQuantize", 1, operands,
                                      {{"levels", op.levels}, {"auto_broadcast", "numpy"}},
-                                     {{type, site.types[0].shape}});
-  return {result == ElementType::kUnknown ? levels[0] : site.b.ConvertTo(levels[0], result)};
+                                     {{type, call.types[0].shape}});
+  return {result == ElementType::kUnknown ? levels[0] : call.b.ConvertTo(levels[0], result)};
 }
 
 // The input limits of a FakeQuantize that gives the codes of `op`, ties apart, if there is one.
@@ -79,31 +79,31 @@ std::optional<std::pair<Tensor, Tensor>> LimitsOf(const Quantize& op, const Tens
 
 // Gives no particular code for NaN, like a FakeQuantize. The decomposition takes a Select for that,
 // which OpenVINO miscomputes.
-Values ExportAsArithmetic(const Quantize& op, const Site& site) {
-  const Arithmetic f(site.b, ElementType::kF32);
-  const ValueId zero = f.Widen(site.input(2));
-  ValueId x = site.b.Add(kDivide, {f.Widen(site.input(0)), f.Widen(site.input(1))});
+Values ExportAsArithmetic(const Quantize& op, const ExportCall& call) {
+  const Arithmetic f(call.b, ElementType::kF32);
+  const ValueId zero = f.Widen(call.input(2));
+  ValueId x = call.b.Add(kDivide, {f.Widen(call.input(0)), f.Widen(call.input(1))});
   x = f.Apply(Unary::Kind::kRound, f.Apply(Binary::Kind::kAdd, x, op.zero_first ? zero : kNoValue));
   x = f.Apply(Binary::Kind::kAdd, x, op.zero_first ? kNoValue : zero);
-  x = site.b.Add(Clamp(), {x, f.Number(op.codes().low), f.Number(op.codes().high)});
-  return {site.b.ConvertTo(x, op.type)};
+  x = call.b.Add(Clamp(), {x, f.Number(op.codes().low), f.Number(op.codes().high)});
+  return {call.b.ConvertTo(x, op.type)};
 }
 
 // FakeQuantize is what OpenVINO fuses into integer kernels.
-Values ExportQuantize(const Quantize& op, const Site& site) {
-  LayerBuilder& b = site.b;
+Values ExportQuantize(const Quantize& op, const ExportCall& call) {
+  LayerBuilder& b = call.b;
   if (!IsInteger(op.type) || BitWidth(op.type) > 16 || op.blocks.size != 0 ||
-      op.rounding != Quantize::Rounding::kHalfEven || site.element(0) == ElementType::kF64 ||
-      b.constant(site.input(0)) != nullptr) {
+      op.rounding != Quantize::Rounding::kHalfEven || call.element(0) == ElementType::kF64 ||
+      b.constant(call.input(0)) != nullptr) {
     return {};
   }
   const Tensor none = Tensor::Scalar(ElementType::kF32, 0);
-  const Tensor* scale = b.constant(site.input(1));
-  const Tensor* zero = site.has(2) ? b.constant(site.input(2)) : &none;
+  const Tensor* scale = b.constant(call.input(1));
+  const Tensor* zero = call.has(2) ? b.constant(call.input(2)) : &none;
   const Interval codes = op.codes();
   if (scale == nullptr || zero == nullptr || scale->size() == 0 || zero->size() == 0 ||
-      BitWidth(op.type) != 8 || codes != RangeOf(op.type) || !VariesOnlyByChannel(site)) {
-    return ExportAsArithmetic(op, site);
+      BitWidth(op.type) != 8 || codes != RangeOf(op.type) || !VariesOnlyByChannel(call)) {
+    return ExportAsArithmetic(op, call);
   }
   // It breaks ties towards an even level. Unless `op` counts from one, a Round goes first.
   const bool ties_agree = op.zero_first || absl::c_all_of(zero->ToReals(), [](double origin) {
@@ -111,11 +111,11 @@ Values ExportQuantize(const Quantize& op, const Site& site) {
                           });
   const auto limits =
       LimitsOf(op, ties_agree ? *scale : Tensor::Scalar(ElementType::kF32, 1), *zero);
-  if (!limits) return ExportAsArithmetic(op, site);
-  ValueId x = site.input(0);
+  if (!limits) return ExportAsArithmetic(op, call);
+  ValueId x = call.input(0);
   if (!ties_agree) {
     const Arithmetic f(b, ElementType::kF32);
-    x = f.Apply(Unary::Kind::kRound, b.Add(kDivide, {f.Widen(x), f.Widen(site.input(1))}));
+    x = f.Apply(Unary::Kind::kRound, b.Add(kDivide, {f.Widen(x), f.Widen(call.input(1))}));
   }
   return {b.Add(FakeQuantize{.type = op.type},
                 {x, b.Constant(limits->first), b.Constant(limits->second),
@@ -123,17 +123,17 @@ Values ExportQuantize(const Quantize& op, const Site& site) {
 }
 
 // Blocks get an axis of their own, which is how OpenVINO keeps such weights packed.
-Values ExportDequantize(const Dequantize& op, const Site& site) {
-  const std::optional<Ints> extents = site.shape(0).extents();
-  if (op.blocks.size == 0 || !extents || site.shape(1).rank() != std::ssize(*extents)) return {};
-  const int axis = FromFront(op.blocks.axis, site.shape(0).rank());
+Values ExportDequantize(const Dequantize& op, const ExportCall& call) {
+  const std::optional<Ints> extents = call.shape(0).extents();
+  if (op.blocks.size == 0 || !extents || call.shape(1).rank() != std::ssize(*extents)) return {};
+  const int axis = FromFront(op.blocks.axis, call.shape(0).rank());
   if ((*extents)[axis] % op.blocks.size != 0) return {};
-  LayerBuilder& b = site.b;
+  LayerBuilder& b = call.b;
   Ints split = *extents;
   split[axis] /= op.blocks.size;
   split.insert(split.begin() + axis + 1, op.blocks.size);
-  Values operands = {b.Add(Reshape{split, /*zero_copies=*/false}, {site.input(0)})};
-  for (const ValueId grid : site.inputs.subspan(1)) {
+  Values operands = {b.Add(Reshape{split, /*zero_copies=*/false}, {call.input(0)})};
+  for (const ValueId grid : call.inputs.subspan(1)) {
     operands.push_back(b.shape(grid).elements() == 1 ? grid : b.Add(Unsqueeze{{axis + 1}}, {grid}));
   }
   return {b.Add(Reshape{*extents, /*zero_copies=*/false}, {b.Add(Dequantize{op.type}, operands)})};

@@ -101,7 +101,7 @@ class GraphReader {
       if (stale_ && declared.shape.ranked()) declared.shape = Shape::OfRank(declared.rank());
       ports.push_back({std::move(declared), linked.used[i]});
     }
-    Layer layer(linked.xml.child("data"), OperatorSetOf(linked.xml), graph(), inputs, ports);
+    ImportCall layer(linked.xml.child("data"), OperatorSetOf(linked.xml), graph(), inputs, ports);
     Metadata metadata = InfoOf(linked);
     if (linked.Is("Result")) {
       results = Values(ports.size(), layer.input(0));
@@ -162,7 +162,7 @@ class GraphReader {
     return last;
   }
 
-  absl::StatusOr<Values> Import(const LinkedLayer& linked, Layer& layer, Metadata& metadata) {
+  absl::StatusOr<Values> Import(const LinkedLayer& linked, ImportCall& layer, Metadata& metadata) {
     if (linked.Is("Parameter")) return ReadParameter(linked, layer, metadata);
     if (linked.Is("Const") || linked.Is("Constant")) return ReadConstant(layer);
     LOWBIT_ASSIGN_OR_RETURN(Bodies bodies, ReadBodies(linked.xml));
@@ -186,7 +186,8 @@ class GraphReader {
     Opaque op = {std::string(kOpenVinoDomain), std::string(linked.type), layer.version(),
                  std::move(attributes)};
     for (const OutputPort& port : layer.outputs()) op.results.push_back(port.declared);
-    return Add(std::move(op), layer.inputs());
+    LOWBIT_ASSIGN_OR_RETURN(Op mapped, ReadMapped(context_.options->formats, std::move(op)));
+    return Add(std::move(mapped), layer.inputs());
   }
 
   absl::StatusOr<Bodies> ReadBodies(pugi::xml_node layer) const {
@@ -213,7 +214,7 @@ class GraphReader {
     return graph().outputs(node);
   }
 
-  absl::StatusOr<Values> ReadParameter(const LinkedLayer& linked, Layer& layer,
+  absl::StatusOr<Values> ReadParameter(const LinkedLayer& linked, ImportCall& layer,
                                        Metadata& metadata) {
     const std::optional<ElementType> element = layer.Element("element_type");
     const std::string shape_text = layer.Text("shape");
@@ -250,7 +251,7 @@ class GraphReader {
         context_.weights->owner);
   }
 
-  absl::StatusOr<Values> ReadConstant(Layer& layer) {
+  absl::StatusOr<Values> ReadConstant(ImportCall& layer) {
     const ElementType type = layer.Element("element_type").value_or(ElementType::kUnknown);
     const Ints extents = layer.IntList("shape");
     const int64_t offset = layer.Int("offset");
@@ -277,7 +278,7 @@ class GraphReader {
     return Add(Constant{std::move(tensor)}, layer.inputs());
   }
 
-  absl::Status ReadResult(const LinkedLayer& linked, Layer& layer, Metadata metadata) {
+  absl::Status ReadResult(const LinkedLayer& linked, ImportCall& layer, Metadata metadata) {
     Values inputs(layer.inputs().begin(), layer.inputs().end());
     if (layer.has(0) && IsWidenedAtBoundary(graph().element(inputs[0]))) {
       LOWBIT_ASSIGN_OR_RETURN(inputs, Add(Convert{ElementType::kF32}, inputs));

@@ -82,7 +82,7 @@ absl::StatusOr<std::vector<int>> ReadBackEdges(pugi::xml_node edges, const ReadB
   return fed_by;
 }
 
-absl::StatusOr<Wiring> ReadWiring(pugi::xml_node map, const ReadBody& body, Layer& layer) {
+absl::StatusOr<Wiring> ReadWiring(pugi::xml_node map, const ReadBody& body, ImportCall& layer) {
   Wiring wiring;
   LOWBIT_RETURN_IF_ERROR(ReadOutputs(map, body, wiring));
   LOWBIT_ASSIGN_OR_RETURN(const std::vector<int> fed_by,
@@ -166,7 +166,7 @@ class Rewirer {
   GraphBuilder builder_{graph_};
 };
 
-absl::StatusOr<Values> ImportIf(pugi::xml_node xml, const Bodies& bodies, Layer& layer) {
+absl::StatusOr<Values> ImportIf(pugi::xml_node xml, const Bodies& bodies, ImportCall& layer) {
   If op;
   Values operands = {layer.input(0)};
   for (const auto& [name, branch] : {std::pair("then", &op.then_body), {"else", &op.else_body}}) {
@@ -221,7 +221,7 @@ Values Arrange(Builder& b, const Wiring& wiring, ValueSpan results, bool stacked
   return outputs;
 }
 
-absl::StatusOr<Values> ImportScan(const Graph& body, const Wiring& wiring, Layer& layer) {
+absl::StatusOr<Values> ImportScan(const Graph& body, const Wiring& wiring, ImportCall& layer) {
   if (wiring.sliced.empty() || wiring.iteration >= 0) return Values();
   Values operands;
   Rewirer rewirer(body, operands);
@@ -243,7 +243,7 @@ absl::StatusOr<Values> ImportScan(const Graph& body, const Wiring& wiring, Layer
 }
 
 // A negative count means no limit.
-ValueId TripCount(Layer& layer) {
+ValueId TripCount(ImportCall& layer) {
   if (layer.Integer(0).value_or(0) < 0) return kNoValue;
   Builder& b = layer.builder();
   const ValueId trips = AsScalar(b, layer.Indices(0));
@@ -253,7 +253,7 @@ ValueId TripCount(Layer& layer) {
   return b.Add(Where(), {endless, b.Scalar(ElementType::kI64, 0x1p62), trips});
 }
 
-absl::StatusOr<Values> ImportLoop(const Graph& body, const Wiring& wiring, Layer& layer) {
+absl::StatusOr<Values> ImportLoop(const Graph& body, const Wiring& wiring, ImportCall& layer) {
   const auto is_reversed = [](const auto& output) { return output.second.reversed; };
   if (!wiring.sliced.empty() || wiring.condition < 0 ||
       absl::c_any_of(wiring.outputs, is_reversed)) {
@@ -280,7 +280,8 @@ absl::StatusOr<Values> ImportLoop(const Graph& body, const Wiring& wiring, Layer
 
 }  // namespace
 
-absl::StatusOr<Values> ImportControlFlow(pugi::xml_node xml, const Bodies& bodies, Layer& layer) {
+absl::StatusOr<Values> ImportControlFlow(pugi::xml_node xml, const Bodies& bodies,
+                                         ImportCall& layer) {
   const absl::string_view type = xml.attribute("type").value();
   if (absl::EqualsIgnoreCase(type, "If")) return ImportIf(xml, bodies, layer);
   const bool is_loop = absl::EqualsIgnoreCase(type, "Loop");

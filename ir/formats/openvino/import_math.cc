@@ -14,14 +14,16 @@
 namespace lowbit::openvino {
 namespace {
 
-bool BroadcastsAsNumpy(Layer& layer) { return layer.Word("auto_broadcast", "numpy") != "pdpd"; }
+bool BroadcastsAsNumpy(ImportCall& layer) {
+  return layer.Word("auto_broadcast", "numpy") != "pdpd";
+}
 
-Values ImportBinary(Binary op, Layer& layer) {
+Values ImportBinary(Binary op, ImportCall& layer) {
   return BroadcastsAsNumpy(layer) ? layer.AddInCommonType(op, layer.inputs()) : Values();
 }
 
 // Of integers, OpenVINO rounds such a function to the nearest, where Unary truncates it.
-Values ImportUnary(Unary op, Layer& layer) {
+Values ImportUnary(Unary op, ImportCall& layer) {
   using enum Unary::Kind;
   const ElementType type = layer.element(0);
   const bool leaves_integers = absl::c_linear_search(
@@ -32,7 +34,7 @@ Values ImportUnary(Unary op, Layer& layer) {
   return {b.ConvertTo(b.Add(Unary{kRound}, {real}), type)};
 }
 
-Values ImportRound(Layer& layer) {
+Values ImportRound(ImportCall& layer) {
   if (layer.Word("mode", "half_to_even") != "half_to_even") return {};
   return layer.Add(Unary{Unary::Kind::kRound}, layer.inputs());
 }
@@ -42,7 +44,7 @@ bool IsNonNegative(const std::optional<Ints>& values) {
 }
 
 // Integers are divided as in Python, rounding down, unless the layer says otherwise.
-Values ImportDivide(Layer& layer) {
+Values ImportDivide(ImportCall& layer) {
   const ElementType type = layer.element(0);
   if (!IsInteger(type) || !IsSigned(type) || !layer.Flag("m_pythondiv", true) ||
       !BroadcastsAsNumpy(layer) ||
@@ -55,7 +57,7 @@ Values ImportDivide(Layer& layer) {
 }
 
 // A list of slopes applies to the channels if it fits them.
-Values ImportPRelu(Layer& layer) {
+Values ImportPRelu(ImportCall& layer) {
   const Shape x = layer.shape(0);
   const Shape slopes = layer.shape(1);
   ValueId slope = layer.input(1);
@@ -67,21 +69,21 @@ Values ImportPRelu(Layer& layer) {
   return layer.AddInCommonType(kPRelu, {layer.input(0), slope});
 }
 
-Values ImportNotEqual(Layer& layer) {
+Values ImportNotEqual(ImportCall& layer) {
   const Values equal = ImportBinary({Binary::Kind::kEqual}, layer);
   return equal.empty() ? equal : layer.Add(Unary{Unary::Kind::kNot}, equal);
 }
 
-Values ImportSquaredDifference(Layer& layer) {
+Values ImportSquaredDifference(ImportCall& layer) {
   const Values difference = ImportBinary(kSubtract, layer);
   return difference.empty() ? difference : layer.Add(kMultiply, {difference[0], difference[0]});
 }
 
-Values ImportSelect(Layer& layer) {
+Values ImportSelect(ImportCall& layer) {
   return BroadcastsAsNumpy(layer) ? layer.Add(Where(), layer.inputs()) : Values();
 }
 
-Values ImportClamp(Layer& layer) {
+Values ImportClamp(ImportCall& layer) {
   const ElementType type = layer.element(0);
   if (!IsNumber(type)) return {};
   const double low = layer.Real("min");
@@ -91,7 +93,7 @@ Values ImportClamp(Layer& layer) {
                              b.Scalar(type, IsFloat(type) ? high : std::floor(high))});
 }
 
-Values ConvertFirstInput(Layer& layer, std::optional<ElementType> type) {
+Values ConvertFirstInput(ImportCall& layer, std::optional<ElementType> type) {
   if (!type || type == ElementType::kUnknown) return {};
   Builder& b = layer.builder();
   ValueId x = layer.input(0);
@@ -105,7 +107,7 @@ Values ConvertFirstInput(Layer& layer, std::optional<ElementType> type) {
   return layer.Add(Convert{*type, /*saturate=*/false}, {x});
 }
 
-Values AddActivation(Layer& layer, Activation::Kind kind, std::optional<double> alpha = 1,
+Values AddActivation(ImportCall& layer, Activation::Kind kind, std::optional<double> alpha = 1,
                      std::optional<double> beta = 0) {
   if (!alpha || !beta) return {};
   return layer.Add(Activation{kind, *alpha, *beta}, {layer.input(0)});
@@ -114,41 +116,43 @@ Values AddActivation(Layer& layer, Activation::Kind kind, std::optional<double> 
 void AddActivationImporters(Importers& importers) {
   using Kind = Activation::Kind;
   for (const auto& plain : kPlainActivationLayers) {
-    importers.Add(plain.type, [&plain](Layer& layer) { return AddActivation(layer, plain.kind); });
+    importers.Add(plain.type,
+                  [&plain](ImportCall& layer) { return AddActivation(layer, plain.kind); });
   }
-  importers.Add("Elu",
-                [](Layer& layer) { return AddActivation(layer, Kind::kElu, layer.Real("alpha")); });
-  importers.Add("HSigmoid", [](Layer& layer) {
+  importers.Add("Elu", [](ImportCall& layer) {
+    return AddActivation(layer, Kind::kElu, layer.Real("alpha"));
+  });
+  importers.Add("HSigmoid", [](ImportCall& layer) {
     return AddActivation(layer, Kind::kHardSigmoid, 1.0 / 6, 0.5);
   });
-  importers.Add("HardSigmoid", [](Layer& layer) {
+  importers.Add("HardSigmoid", [](ImportCall& layer) {
     return AddActivation(layer, Kind::kHardSigmoid, layer.Scalar(1), layer.Scalar(2));
   });
-  importers.Add("Swish", [](Layer& layer) {
+  importers.Add("Swish", [](ImportCall& layer) {
     return AddActivation(layer, Kind::kSwish, layer.has(1) ? layer.Scalar(1) : 1);
   });
-  importers.Add("Gelu", [](Layer& layer) {
+  importers.Add("Gelu", [](ImportCall& layer) {
     const bool tanh = layer.Word("approximation_mode", "erf") == "tanh";
     return AddActivation(layer, tanh ? Kind::kGeluTanh : Kind::kGelu);
   });
 }
 
-Values ImportFakeQuantize(Layer& layer) {
+Values ImportFakeQuantize(ImportCall& layer) {
   if (!BroadcastsAsNumpy(layer) || IsInteger(layer.element(0))) return {};
   return layer.Add(FakeQuantize{.levels = layer.Int("levels")}, layer.inputs());
 }
 
-Values ImportFakeConvert(Layer& layer) {
+Values ImportFakeConvert(ImportCall& layer) {
   const std::optional<ElementType> storage = layer.Element("destination_type");
   return storage ? layer.Add(FakeConvert{*storage, /*via_f16=*/true}, layer.inputs()) : Values();
 }
 
-Values AddReduce(Reduce::Kind kind, Layer& layer, ValueId x) {
+Values AddReduce(Reduce::Kind kind, ImportCall& layer, ValueId x) {
   const Reduce op = {kind, layer.Axes(1, layer.shape(0).rank()), layer.Flag("keep_dims", false)};
   return layer.Add(op, {x, op.axes ? kNoValue : layer.IndexList(1)});
 }
 
-Values ImportMvn(Layer& layer) {
+Values ImportMvn(ImportCall& layer) {
   Mvn op = {.normalize_variance = layer.Flag("normalize_variance", true),
             .epsilon = layer.Real("eps"),
             .epsilon_outside_root = layer.Word("eps_mode", "inside_sqrt") == "outside_sqrt"};
@@ -161,20 +165,20 @@ Values ImportMvn(Layer& layer) {
   return op.axes.empty() ? Values() : layer.Add(op, {layer.input(0)});
 }
 
-Values ImportNormalizeL2(Layer& layer) {
+Values ImportNormalizeL2(ImportCall& layer) {
   const NormalizeL2 op = {.axes = layer.Axes(1, layer.shape(0).rank()).value_or(Ints()),
                           .epsilon = layer.Real("eps"),
                           .epsilon_is_floor = layer.Word("eps_mode", "add") == "max"};
   return op.axes.empty() ? Values() : layer.Add(op, {layer.input(0)});
 }
 
-Values ImportBatchNorm(Layer& layer) {
+Values ImportBatchNorm(ImportCall& layer) {
   // Before opset5 the operands had another order.
   if (layer.version() < 5) return {};
   return layer.AddInCommonType(BatchNorm{.epsilon = layer.Real("epsilon")}, layer.inputs());
 }
 
-Values ImportReadValue(Layer& layer) {
+Values ImportReadValue(ImportCall& layer) {
   Builder& b = layer.builder();
   const absl::StatusOr<Shape> shape = ParseShape(layer.Word("variable_shape", "..."));
   b.Fail(shape.status());
@@ -190,7 +194,7 @@ Values ImportReadValue(Layer& layer) {
   return layer.Add(op, {b.Add(Broadcast(), {b.Scalar(*element, 0), b.List(extents)})});
 }
 
-Values ImportAssign(Layer& layer) {
+Values ImportAssign(ImportCall& layer) {
   layer.Add(WriteState{.variable = layer.Text("variable_id")}, layer.inputs());
   return {layer.input(0)};
 }
@@ -199,14 +203,15 @@ Values ImportAssign(Layer& layer) {
 
 void AddMathImporters(Importers& importers) {
   for (const auto& unary : kUnaryLayers) {
-    importers.Add(unary.type, [&unary](Layer& layer) { return ImportUnary({unary.kind}, layer); });
+    importers.Add(unary.type,
+                  [&unary](ImportCall& layer) { return ImportUnary({unary.kind}, layer); });
   }
   for (const auto& binary : kBinaryLayers) {
     importers.Add(binary.type,
-                  [&binary](Layer& layer) { return ImportBinary({binary.kind}, layer); });
+                  [&binary](ImportCall& layer) { return ImportBinary({binary.kind}, layer); });
   }
   for (const auto& reduce : kReduceLayers) {
-    importers.Add(reduce.type, [&reduce](Layer& layer) {
+    importers.Add(reduce.type, [&reduce](ImportCall& layer) {
       return AddReduce(reduce.kind, layer, layer.input(0));
     });
   }
@@ -220,27 +225,27 @@ void AddMathImporters(Importers& importers) {
   importers.Add("SquaredDifference", ImportSquaredDifference);
   importers.Add("Select", ImportSelect);
   importers.Add("Clamp", ImportClamp);
-  importers.Add("Convert", [](Layer& layer) {
+  importers.Add("Convert", [](ImportCall& layer) {
     return ConvertFirstInput(layer, layer.Element("destination_type"));
   });
   importers.Add("ConvertLike",
-                [](Layer& layer) { return ConvertFirstInput(layer, layer.element(1)); });
+                [](ImportCall& layer) { return ConvertFirstInput(layer, layer.element(1)); });
   importers.Add("FakeQuantize", ImportFakeQuantize);
   importers.Add("FakeConvert", ImportFakeConvert);
-  importers.Add("ReduceL1", [](Layer& layer) {
+  importers.Add("ReduceL1", [](ImportCall& layer) {
     return AddReduce(Reduce::Kind::kSum, layer,
                      layer.builder().Add(Unary{Unary::Kind::kAbs}, {layer.input(0)}));
   });
 
-  importers.Add("SoftMax", [](Layer& layer) {
+  importers.Add("SoftMax", [](ImportCall& layer) {
     return layer.Add(Softmax{.axis = layer.Int("axis", 1)}, layer.inputs());
   });
-  importers.Add("LogSoftmax", [](Layer& layer) {
+  importers.Add("LogSoftmax", [](ImportCall& layer) {
     return layer.Add(Softmax{.log = true, .axis = layer.Int("axis", 1)}, layer.inputs());
   });
   importers.Add("MVN", ImportMvn);
   importers.Add("NormalizeL2", ImportNormalizeL2);
-  importers.Add("GRN", [](Layer& layer) {
+  importers.Add("GRN", [](ImportCall& layer) {
     return layer.Add(NormalizeL2{.axes = {1}, .epsilon = layer.Real("bias")}, layer.inputs());
   });
   importers.Add("BatchNormInference", ImportBatchNorm);

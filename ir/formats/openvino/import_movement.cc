@@ -18,7 +18,7 @@ Dim ExtentOf(const Shape& shape, int64_t axis) {
   return index.ok() ? shape[*index] : Dim();
 }
 
-Values ImportReshape(Layer& layer) {
+Values ImportReshape(ImportCall& layer) {
   Reshape op = {.zero_copies = layer.Flag("special_zero", false)};
   const std::optional<Ints> extents = layer.Integers(1);
   // A computed shape stays computed, so that OpenVINO can still resize the model's inputs.
@@ -32,7 +32,7 @@ Values ImportReshape(Layer& layer) {
   return layer.Add(op, {layer.input(0)});
 }
 
-Values ImportSqueeze(Layer& layer) {
+Values ImportSqueeze(ImportCall& layer) {
   const Shape x = layer.shape(0);
   std::optional<Ints> axes = layer.has(1) ? layer.Axes(1, x.rank()) : Ints();
   if (!axes) return layer.Add(Squeeze(), {layer.input(0), layer.IndexList(1)});
@@ -48,25 +48,25 @@ Values ImportSqueeze(Layer& layer) {
   return layer.Add(Squeeze{.axes = kept}, {layer.input(0)});
 }
 
-Values ImportUnsqueeze(Layer& layer) {
+Values ImportUnsqueeze(ImportCall& layer) {
   const std::optional<Ints> axes = layer.Axes(1, 0);
   return layer.Add(Unsqueeze{.axes = axes.value_or(Ints())},
                    {layer.input(0), axes ? kNoValue : layer.IndexList(1)});
 }
 
-Values ImportTranspose(Layer& layer) {
+Values ImportTranspose(ImportCall& layer) {
   const std::optional<Ints> order = layer.Integers(1);
   return order ? layer.Add(Transpose{.order = *order}, {layer.input(0)}) : Values();
 }
 
-Values ImportDepthToSpace(Layer& layer, bool inverse) {
+Values ImportDepthToSpace(ImportCall& layer, bool inverse) {
   return layer.Add(DepthToSpace{.inverse = inverse,
                                 .block = layer.Int("block_size", 1),
                                 .depth_first = layer.Word("mode", "") == "depth_first"},
                    layer.inputs());
 }
 
-Values ImportSpaceToBatch(Layer& layer, bool inverse) {
+Values ImportSpaceToBatch(ImportCall& layer, bool inverse) {
   const std::optional<Ints> block = layer.Integers(1);
   const std::optional<Ints> begin = layer.Integers(2);
   const std::optional<Ints> end = layer.Integers(3);
@@ -74,12 +74,12 @@ Values ImportSpaceToBatch(Layer& layer, bool inverse) {
   return layer.Add(SpaceToBatch{inverse, *block, *begin, *end}, {layer.input(0)});
 }
 
-Values ImportSlice(Layer& layer) {
+Values ImportSlice(ImportCall& layer) {
   return layer.Add(Slice(), {layer.input(0), layer.Indices(1), layer.Indices(2),
                              layer.has(4) ? layer.Indices(4) : kNoValue, layer.Indices(3)});
 }
 
-Values ImportReverse(Layer& layer) {
+Values ImportReverse(ImportCall& layer) {
   const std::optional<Ints> axes = layer.Axes(1, layer.shape(0).rank());
   if (!axes || layer.Word("mode", "index") != "index") return {};
   Builder& b = layer.builder();
@@ -88,7 +88,7 @@ Values ImportReverse(Layer& layer) {
       Slice(), {layer.input(0), back, b.List(Ints(axes->size(), INT64_MIN)), b.List(*axes), back});
 }
 
-Values ImportStridedSlice(Layer& layer) {
+Values ImportStridedSlice(ImportCall& layer) {
   const StridedSlice op = {layer.IntList("begin_mask"), layer.IntList("end_mask"),
                            layer.IntList("new_axis_mask"), layer.IntList("shrink_axis_mask"),
                            layer.IntList("ellipsis_mask")};
@@ -96,7 +96,7 @@ Values ImportStridedSlice(Layer& layer) {
                         layer.has(3) ? layer.Indices(3) : kNoValue});
 }
 
-Values ImportSplit(Layer& layer) {
+Values ImportSplit(ImportCall& layer) {
   const std::optional<int64_t> axis = layer.Integer(1);
   const int64_t count = layer.Int("num_splits");
   if (count != std::ssize(layer.outputs())) {
@@ -106,21 +106,21 @@ Values ImportSplit(Layer& layer) {
   return axis ? layer.Add(Split{.axis = *axis, .count = count}, {layer.input(0)}) : Values();
 }
 
-Values ImportVariadicSplit(Layer& layer) {
+Values ImportVariadicSplit(ImportCall& layer) {
   const std::optional<int64_t> axis = layer.Integer(1);
   if (!axis) return {};
   return layer.Add(VariadicSplit{.axis = *axis, .count = std::ssize(layer.outputs())},
                    {layer.input(0), layer.Indices(2)});
 }
 
-Values ImportBroadcast(Layer& layer) {
+Values ImportBroadcast(ImportCall& layer) {
   const std::string mode = layer.Word("mode", "numpy");
   if (mode != "numpy" && mode != "bidirectional") return {};
   return layer.Add(Broadcast(), {layer.input(0), layer.IndexList(1)});
 }
 
 // The shorter of the shape and the repeats gets leading ones.
-Values ImportTile(Layer& layer) {
+Values ImportTile(ImportCall& layer) {
   const std::optional<int64_t> count = layer.shape(1).elements();
   const Shape x = layer.shape(0);
   if (!count || !x.ranked() || *count > kMaxRank) return {};
@@ -137,7 +137,7 @@ Values ImportTile(Layer& layer) {
   return layer.Add(Tile(), {data, repeats});
 }
 
-Values ImportPad(Layer& layer) {
+Values ImportPad(ImportCall& layer) {
   const auto mode = FromWord<Pad::Mode>(layer.Word("pad_mode", "constant"), kPadModeWords);
   if (!mode) return {};
   Builder& b = layer.builder();
@@ -155,13 +155,13 @@ Values ImportPad(Layer& layer) {
   return layer.Add(Pad(), {b.Add(Pad{*mode}, {layer.input(0), signs->added}), signs->cropped});
 }
 
-Values ImportShapeOf(Layer& layer) {
+Values ImportShapeOf(ImportCall& layer) {
   const std::optional<ElementType> type = layer.Element("output_type", "i64");
   if (!type) return {};
   return {layer.builder().ConvertTo(layer.builder().Add(ShapeOf(), layer.inputs()), *type)};
 }
 
-Values ImportRange(Layer& layer) {
+Values ImportRange(ImportCall& layer) {
   Values bounds = layer.inputs();
   if (layer.Has("output_type")) {
     const std::optional<ElementType> type = layer.Element("output_type");
@@ -171,7 +171,7 @@ Values ImportRange(Layer& layer) {
   return layer.Add(Range(), bounds);
 }
 
-Values ImportGather(Layer& layer) {
+Values ImportGather(ImportCall& layer) {
   const std::optional<int64_t> axis = layer.Integer(2);
   Gather op = {.axis = axis.value_or(0), .batch_dims = layer.Int("batch_dims", 0)};
   if (!axis || (op.batch_dims < 0 && !layer.shape(1).ranked())) return {};
@@ -184,14 +184,14 @@ Values ImportGather(Layer& layer) {
   return layer.Add(op, {layer.input(0), layer.Indices(1)});
 }
 
-Values ImportGatherNd(Layer& layer) {
+Values ImportGatherNd(ImportCall& layer) {
   const int64_t batch_dims = layer.Int("batch_dims", 0);
   // Before opset8 the batch axes were flattened into one.
   if (batch_dims > 1 && layer.version() < 8) return {};
   return layer.Add(GatherNd{.batch_dims = batch_dims}, {layer.input(0), layer.Indices(1)});
 }
 
-Values ImportScatterNd(Layer& layer) {
+Values ImportScatterNd(ImportCall& layer) {
   if (layer.Word("reduction", "none") != "none") return {};
   return layer.Add(ScatterNd(), {layer.input(0), layer.Indices(1), layer.input(2)});
 }
@@ -199,16 +199,17 @@ Values ImportScatterNd(Layer& layer) {
 }  // namespace
 
 void AddMovementImporters(Importers& importers) {
-  importers.Add("Identity", [](Layer& layer) { return layer.Add(Identity(), layer.inputs()); });
+  importers.Add("Identity",
+                [](ImportCall& layer) { return layer.Add(Identity(), layer.inputs()); });
   importers.Add("Reshape", ImportReshape);
   importers.Add("Squeeze", ImportSqueeze);
   importers.Add("Unsqueeze", ImportUnsqueeze);
   importers.Add("Transpose", ImportTranspose);
-  importers.Add("DepthToSpace", [](Layer& layer) { return ImportDepthToSpace(layer, false); });
-  importers.Add("SpaceToDepth", [](Layer& layer) { return ImportDepthToSpace(layer, true); });
-  importers.Add("SpaceToBatch", [](Layer& layer) { return ImportSpaceToBatch(layer, false); });
-  importers.Add("BatchToSpace", [](Layer& layer) { return ImportSpaceToBatch(layer, true); });
-  importers.Add("ShuffleChannels", [](Layer& layer) {
+  importers.Add("DepthToSpace", [](ImportCall& layer) { return ImportDepthToSpace(layer, false); });
+  importers.Add("SpaceToDepth", [](ImportCall& layer) { return ImportDepthToSpace(layer, true); });
+  importers.Add("SpaceToBatch", [](ImportCall& layer) { return ImportSpaceToBatch(layer, false); });
+  importers.Add("BatchToSpace", [](ImportCall& layer) { return ImportSpaceToBatch(layer, true); });
+  importers.Add("ShuffleChannels", [](ImportCall& layer) {
     return layer.Add(ShuffleChannels{.axis = layer.Int("axis", 1), .groups = layer.Int("group", 1)},
                      layer.inputs());
   });
@@ -217,7 +218,7 @@ void AddMovementImporters(Importers& importers) {
   importers.Add("StridedSlice", ImportStridedSlice);
   importers.Add("Split", ImportSplit);
   importers.Add("VariadicSplit", ImportVariadicSplit);
-  importers.Add("Concat", [](Layer& layer) {
+  importers.Add("Concat", [](ImportCall& layer) {
     return layer.AddInCommonType(Concat{.axis = layer.Int("axis")}, layer.inputs());
   });
   importers.Add("Broadcast", ImportBroadcast);
@@ -226,7 +227,7 @@ void AddMovementImporters(Importers& importers) {
   importers.Add("ShapeOf", ImportShapeOf);
   importers.Add("Range", ImportRange);
   importers.Add("Gather", ImportGather);
-  importers.Add("GatherElements", [](Layer& layer) {
+  importers.Add("GatherElements", [](ImportCall& layer) {
     return layer.Add(GatherElements{.axis = layer.Int("axis")}, {layer.input(0), layer.Indices(1)});
   });
   importers.Add("GatherND", ImportGatherNd);

@@ -24,7 +24,7 @@ Ints UnlessAll(Ints values, int64_t usual) {
   return values;
 }
 
-Window ReadWindow(Layer& layer) {
+Window ReadWindow(ImportCall& layer) {
   Window window = {.strides = UnlessAll(layer.IntList("strides"), 1),
                    .dilations = UnlessAll(layer.IntList("dilations"), 1)};
   const std::string mode = layer.Word("auto_pad", "explicit");
@@ -61,7 +61,8 @@ ValueId Ungrouped(GraphBuilder& b, ValueId weights, const Ints& grouped) {
 }
 
 // Sets the pads that give a deconvolution the extents in its third input.
-bool FitPadsToExtents(Layer& layer, ValueId weights, Window::AutoPad auto_pad, Convolution& op) {
+bool FitPadsToExtents(ImportCall& layer, ValueId weights, Window::AutoPad auto_pad,
+                      Convolution& op) {
   const std::optional<Ints> extents = layer.Integers(2);
   const Shape whole =
       op.Infer(layer.builder().operands({layer.input(0), weights})).value_or(TensorType()).shape;
@@ -104,7 +105,7 @@ Ints TakeLongOutputPadding(Convolution& op) {
   return zeros;
 }
 
-Values ImportConvolution(Layer& layer, bool grouped, bool transposed) {
+Values ImportConvolution(ImportCall& layer, bool grouped, bool transposed) {
   Convolution op = {.transposed = transposed, .window = ReadWindow(layer)};
   if (HasNegativePads(op.window)) return {};
   ValueId weights = layer.input(1);
@@ -129,14 +130,14 @@ Values ImportConvolution(Layer& layer, bool grouped, bool transposed) {
   return layer.AddInCommonType(op, {layer.input(0), weights});
 }
 
-Values ImportMatMul(Layer& layer) {
+Values ImportMatMul(ImportCall& layer) {
   // Vectors are never transposed.
   const MatMul op = {.transpose_a = layer.Flag("transpose_a", false) && layer.shape(0).rank() != 1,
                      .transpose_b = layer.Flag("transpose_b", false) && layer.shape(1).rank() != 1};
   return layer.AddInCommonType(op, layer.inputs());
 }
 
-ValueId AttentionScale(Layer& layer) {
+ValueId AttentionScale(ImportCall& layer) {
   if (layer.has(4)) return layer.input(4);
   Builder& b = layer.builder();
   const Dim depth = layer.shape(0).dims().back();
@@ -147,7 +148,7 @@ ValueId AttentionScale(Layer& layer) {
 }
 
 // Spelt out, so that its two products can be lowered and ONNX can hold it.
-Values ImportAttention(Layer& layer) {
+Values ImportAttention(ImportCall& layer) {
   const ElementType type = layer.element(0);
   if (!IsFloat(type) || layer.shape(0).rank() < 2 || layer.has(5)) return {};
   Builder& b = layer.builder();
@@ -167,7 +168,7 @@ Values ImportAttention(Layer& layer) {
   return layer.Add(MatMul(), {b.Add(Softmax(), {scores}), layer.input(2)});
 }
 
-Values ImportPool(Layer& layer, Pool::Kind kind) {
+Values ImportPool(ImportCall& layer, Pool::Kind kind) {
   Pool op = {.kind = kind, .kernel = layer.IntList("kernel"), .window = ReadWindow(layer)};
   const std::string rounding = layer.Word("rounding_type", "floor");
   op.ceil_mode = rounding != "floor" && op.window.auto_pad == Window::AutoPad::kExplicit;
@@ -213,7 +214,7 @@ void DropIdleScales(Resize& op, const Shape& x) {
 }
 
 // Adds the Resize of `x` with the scales or sizes at `port`.
-ValueId AddResize(Layer& layer, Resize& op, ValueId x, bool by_scales, int port) {
+ValueId AddResize(ImportCall& layer, Resize& op, ValueId x, bool by_scales, int port) {
   Builder& b = layer.builder();
   const Tensor* constant = layer.Constant(port);
   if (constant == nullptr || constant->size() > kMaxRank) {
@@ -226,7 +227,7 @@ ValueId AddResize(Layer& layer, Resize& op, ValueId x, bool by_scales, int port)
   return b.Add(op, {x});
 }
 
-Values ImportInterpolate(Layer& layer) {
+Values ImportInterpolate(ImportCall& layer) {
   const bool oldest = layer.version() < 4;
   const std::string mode_word = layer.Word("mode", "nearest");
   const auto mode =
@@ -274,14 +275,16 @@ Values ImportInterpolate(Layer& layer) {
 void AddNetworkImporters(Importers& importers) {
   for (const bool grouped : {false, true}) {
     for (const bool transposed : {false, true}) {
-      importers.Add(ConvolutionType(grouped, transposed),
-                    [=](Layer& layer) { return ImportConvolution(layer, grouped, transposed); });
+      importers.Add(ConvolutionType(grouped, transposed), [=](ImportCall& layer) {
+        return ImportConvolution(layer, grouped, transposed);
+      });
     }
   }
   importers.Add("MatMul", ImportMatMul);
   importers.Add("ScaledDotProductAttention", ImportAttention);
-  importers.Add("MaxPool", [](Layer& layer) { return ImportPool(layer, Pool::Kind::kMax); });
-  importers.Add("AvgPool", [](Layer& layer) { return ImportPool(layer, Pool::Kind::kAverage); });
+  importers.Add("MaxPool", [](ImportCall& layer) { return ImportPool(layer, Pool::Kind::kMax); });
+  importers.Add("AvgPool",
+                [](ImportCall& layer) { return ImportPool(layer, Pool::Kind::kAverage); });
   importers.Add("Interpolate", ImportInterpolate);
 }
 

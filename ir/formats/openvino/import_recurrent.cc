@@ -10,7 +10,7 @@
 namespace lowbit::openvino {
 namespace {
 
-bool HasUsualActivations(Layer& layer, bool lstm) {
+bool HasUsualActivations(ImportCall& layer, bool lstm) {
   const absl::string_view usual = lstm ? "sigmoid,tanh,tanh" : "sigmoid,tanh";
   return absl::StrReplaceAll(layer.Word("activations", usual), {{" ", ""}}) == usual &&
          layer.Real("clip", 0) == 0;
@@ -30,7 +30,7 @@ ValueId TwoBiases(Builder& b, const Recurrent& op, ValueId bias, int64_t directi
   return parts.size() == 2 ? b.Add(Concat{.axis = 1}, {parts[0], zeros(2), parts[1]}) : kNoValue;
 }
 
-std::optional<Recurrent> ReadRecurrent(Layer& layer, Recurrent::Cell cell) {
+std::optional<Recurrent> ReadRecurrent(ImportCall& layer, Recurrent::Cell cell) {
   constexpr int64_t kLargestHiddenSize = 1 << 16;
   const auto direction =
       FromWord<Recurrent::Direction>(layer.Word("direction", "forward"), kDirectionWords);
@@ -57,7 +57,7 @@ Values AddRecurrent(Builder& b, const Recurrent& op, Values operands) {
 }
 
 // (x, h, [c], lengths, w, r, bias) -> (y, h, [c])
-Values ImportSequence(Layer& layer, Recurrent::Cell cell) {
+Values ImportSequence(ImportCall& layer, Recurrent::Cell cell) {
   const std::optional<Recurrent> op = ReadRecurrent(layer, cell);
   if (!op || layer.version() < 5) return {};
   Builder& b = layer.builder();
@@ -76,7 +76,7 @@ Values ImportSequence(Layer& layer, Recurrent::Cell cell) {
 }
 
 // (x, h, [c], w, r, bias) -> (h, [c]), as a sequence of one step.
-Values ImportCell(Layer& layer, Recurrent::Cell cell) {
+Values ImportCell(ImportCall& layer, Recurrent::Cell cell) {
   const std::optional<Recurrent> op = ReadRecurrent(layer, cell);
   const bool lstm = cell == Recurrent::Cell::kLstm;
   const int w = lstm ? 3 : 2;
@@ -97,8 +97,9 @@ Values ImportCell(Layer& layer, Recurrent::Cell cell) {
 void AddRecurrentImporters(Importers& importers) {
   for (const Recurrent::Cell cell : {Recurrent::Cell::kLstm, Recurrent::Cell::kGru}) {
     const std::string name(Recurrent{cell}.name());
-    importers.Add(name + "Sequence", [cell](Layer& layer) { return ImportSequence(layer, cell); });
-    importers.Add(name + "Cell", [cell](Layer& layer) { return ImportCell(layer, cell); });
+    importers.Add(name + "Sequence",
+                  [cell](ImportCall& layer) { return ImportSequence(layer, cell); });
+    importers.Add(name + "Cell", [cell](ImportCall& layer) { return ImportCell(layer, cell); });
   }
 }
 

@@ -4,7 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "lowbit/ir/formats/openvino/onnx_twins.h"
+#include "lowbit/ir/formats/openvino/onnx_equivalents.h"
 #include "lowbit/ir/formats/reading.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/reshaping.h"
@@ -39,13 +39,13 @@ std::optional<Ints> ShortRange(const Graph& graph, NodeId range) {
 
 }  // namespace
 
-ValueId Layer::input(int port) {
+ValueId ImportCall::input(int port) {
   if (has(port)) return inputs_[port];
   builder_.Fail(Invalid("it has ", inputs_.size(), " inputs, but needs at least ", port + 1));
   return kNoValue;
 }
 
-const Tensor* Layer::Constant(int port) {
+const Tensor* ImportCall::Constant(int port) {
   const Graph& graph = builder_.graph();
   ValueId value = input(port);
   if (const auto* convert = graph.Match<Convert>(value)) {
@@ -55,28 +55,30 @@ const Tensor* Layer::Constant(int port) {
   return graph.constant(value);
 }
 
-std::optional<double> Layer::Scalar(int port) {
+std::optional<double> ImportCall::Scalar(int port) {
   const Tensor* tensor = Constant(port);
   if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
   return tensor->Real(0);
 }
 
-std::optional<Ints> Layer::Integers(int port) {
+std::optional<Ints> ImportCall::Integers(int port) {
   if (input(port) == kNoValue) return std::nullopt;
   const Graph& graph = builder_.graph();
   if (graph.Match<Range>(input(port))) return ShortRange(graph, graph.producer(input(port)));
   return builder_.operands({input(port)}).Integers(0);
 }
 
-std::optional<int64_t> Layer::Integer(int port) {
+std::optional<int64_t> ImportCall::Integer(int port) {
   const std::optional<Ints> values = Integers(port);
   if (!values || values->size() != 1) return std::nullopt;
   return values->front();
 }
 
-std::optional<Ints> Layer::Axes(int port, int rank) { return DistinctAxes(Integers(port), rank); }
+std::optional<Ints> ImportCall::Axes(int port, int rank) {
+  return DistinctAxes(Integers(port), rank);
+}
 
-ValueId Layer::Indices(int port) {
+ValueId ImportCall::Indices(int port) {
   const Tensor* tensor = builder_.constant(input(port));
   if (tensor == nullptr || tensor->element() == ElementType::kI64 ||
       !IsInteger(tensor->element()) || tensor->size() > kMostRetyped) {
@@ -86,50 +88,50 @@ ValueId Layer::Indices(int port) {
       Tensor::FromIntegers(ElementType::kI64, tensor->extents(), tensor->ToIntegers()));
 }
 
-ValueId Layer::IndexList(int port) {
+ValueId ImportCall::IndexList(int port) {
   if (shape(port) != Shape()) return Indices(port);
   const std::optional<Ints> values = Integers(port);
   return values ? builder_.List(*values) : builder_.Add(Reshape{.shape = {1}}, {Indices(port)});
 }
 
-void Layer::FailOnAttribute(const char* name, absl::string_view expected) {
+void ImportCall::FailOnAttribute(const char* name, absl::string_view expected) {
   builder_.Fail(Has(name) ? Invalid("attribute ", name, " is '", data_.attribute(name).value(),
                                     "'; expected ", expected)
                           : Invalid("attribute ", name, " is missing"));
 }
 
-std::string Layer::Text(const char* name) {
+std::string ImportCall::Text(const char* name) {
   if (!Has(name)) FailOnAttribute(name, "text");
   return data_.attribute(name).value();
 }
 
-std::string Layer::Word(const char* name, absl::string_view fallback) {
+std::string ImportCall::Word(const char* name, absl::string_view fallback) {
   if (!Has(name)) return std::string(fallback);
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace(data_.attribute(name).value()));
 }
 
-bool Layer::Flag(const char* name, bool fallback) {
+bool ImportCall::Flag(const char* name, bool fallback) {
   bool value = fallback;
   if (Has(name) && !absl::SimpleAtob(Word(name, ""), &value))
     FailOnAttribute(name, "true or false");
   return value;
 }
 
-int64_t Layer::Int(const char* name, std::optional<int64_t> fallback) {
+int64_t ImportCall::Int(const char* name, std::optional<int64_t> fallback) {
   if (!Has(name) && fallback) return *fallback;
   if (int64_t value = 0; absl::SimpleAtoi(data_.attribute(name).value(), &value)) return value;
   FailOnAttribute(name, "a 64-bit integer");
   return 0;
 }
 
-double Layer::Real(const char* name, std::optional<double> fallback) {
+double ImportCall::Real(const char* name, std::optional<double> fallback) {
   if (!Has(name) && fallback) return *fallback;
   if (double value = 0; absl::SimpleAtod(data_.attribute(name).value(), &value)) return value;
   FailOnAttribute(name, "a number");
   return 0;
 }
 
-Ints Layer::IntList(const char* name) {
+Ints ImportCall::IntList(const char* name) {
   Ints values;
   for (const absl::string_view item :
        absl::StrSplit(data_.attribute(name).value(), ',', absl::SkipWhitespace())) {
@@ -140,12 +142,12 @@ Ints Layer::IntList(const char* name) {
   return values;
 }
 
-std::optional<ElementType> Layer::Element(const char* name, absl::string_view fallback) {
+std::optional<ElementType> ImportCall::Element(const char* name, absl::string_view fallback) {
   if (!Has(name) && fallback.empty()) FailOnAttribute(name, "an element type");
   return ParseElement(Word(name, fallback));
 }
 
-Values Layer::AddInCommonType(Op op, Values inputs) {
+Values ImportCall::AddInCommonType(Op op, Values inputs) {
   const ElementType first = inputs.empty() ? ElementType::kUnknown : builder_.element(inputs[0]);
   if (!IsFloat(first)) return Add(std::move(op), inputs);
   ElementType common = first;
@@ -170,7 +172,7 @@ Importers::Importers() {
   AddMovementImporters(*this);
   AddNetworkImporters(*this);
   AddRecurrentImporters(*this);
-  AddTwinImporters(*this);
+  AddOnnxEquivalents(*this);
 }
 
 void Importers::Add(absl::string_view type, Importer importer) {

@@ -17,10 +17,10 @@ struct OutputPort {
 };
 
 // Errors stick in the builder, and getters then return harmless values.
-class Layer {
+class ImportCall {
  public:
-  Layer(pugi::xml_node data, int version, Graph& graph, Values inputs,
-        absl::Span<const OutputPort> outputs)
+  ImportCall(pugi::xml_node data, int version, Graph& graph, Values inputs,
+             absl::Span<const OutputPort> outputs)
       : data_(data),
         version_(version),
         builder_(graph),
@@ -83,7 +83,7 @@ std::optional<Enum> FromWord(absl::string_view word, Words words) {
 }
 
 // Returns a value for each output port, or none at all to leave the layer opaque.
-using Importer = std::function<Values(Layer&)>;
+using Importer = std::function<Values(ImportCall&)>;
 
 class Importers {
  public:

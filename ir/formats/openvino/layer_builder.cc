@@ -17,18 +17,20 @@ bool DoesTheMainWork(const Opaque* layer) {
 
 }  // namespace
 
-Shape Site::shape(int port) const { return b.shape(input(port)); }
+Shape ExportCall::shape(int port) const { return b.shape(input(port)); }
 
-ElementType Site::element(int port) const { return b.element(input(port)); }
+ElementType ExportCall::element(int port) const { return b.element(input(port)); }
 
-std::optional<Ints> Site::Integers(int port) const { return b.operands(inputs).Integers(port); }
+std::optional<Ints> ExportCall::Integers(int port) const {
+  return b.operands(inputs).Integers(port);
+}
 
-Values Site::Emit(absl::string_view type, int version, ValueSpan operands,
-                  Attributes attributes) const {
+Values ExportCall::Emit(absl::string_view type, int version, ValueSpan operands,
+                        Attributes attributes) const {
   return b.Layer(type, version, operands, std::move(attributes), types);
 }
 
-Values Site::Lacks(absl::string_view what) const {
+Values ExportCall::Lacks(absl::string_view what) const {
   b.Fail(Unsupported("OpenVINO has no ", what));
   return {};
 }
@@ -84,12 +86,12 @@ absl::StatusOr<Values> LayerBuilder::AddNode(Op op, ValueSpan inputs) {
   while (!inputs.empty() && inputs.back() == kNoValue) inputs.remove_suffix(1);
   absl::StatusOr<ResultTypes> types = op.InferTypes(operands(inputs));
   LOWBIT_RETURN_IF_ERROR(Within(op.name(), types.status()));
-  const Site site = {*this, inputs, *std::move(types)};
+  const ExportCall call = {*this, inputs, *std::move(types)};
   const Exporters::Exporter* exporter = exporters_->Find(op);
 
   ++depth_;
-  absl::StatusOr<Values> results = exporter != nullptr ? (*exporter)(op, site) : Values();
-  if (status().ok() && results->empty() && (exporter == nullptr || !site.types.empty())) {
+  absl::StatusOr<Values> results = exporter != nullptr ? (*exporter)(op, call) : Values();
+  if (status().ok() && results->empty() && (exporter == nullptr || !call.types.empty())) {
     results = op.decomposes() ? op.Decompose(*this, inputs) : lacking();
   }
   --depth_;

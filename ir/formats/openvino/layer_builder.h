@@ -22,7 +22,7 @@ using Attributes = std::vector<OpaqueAttribute>;
 inline std::string Flag(bool value) { return value ? "true" : "false"; }
 
 // One op to export. Any op that is added to `b` is exported in its turn.
-struct Site {
+struct ExportCall {
   LayerBuilder& b;
   ValueSpan inputs;
   ResultTypes types;
@@ -43,16 +43,16 @@ struct Site {
 // An exporter returns the op's results, or none at all to have the op decomposed.
 class Exporters {
  public:
-  using Exporter = std::function<Values(const Op&, const Site&)>;
+  using Exporter = std::function<Values(const Op&, const ExportCall&)>;
 
   explicit Exporters(bool assumes_vnni);
 
   bool assumes_vnni() const { return assumes_vnni_; }
 
   template <OpStruct T>
-  void Add(Values (*exporter)(const T&, const Site&)) {
-    by_class_[&kOpClass<T>] = [exporter](const Op& op, const Site& site) {
-      return exporter(*op.As<T>(), site);
+  void Add(Values (*exporter)(const T&, const ExportCall&)) {
+    by_class_[&kOpClass<T>] = [exporter](const Op& op, const ExportCall& call) {
+      return exporter(*op.As<T>(), call);
     };
   }
   const Exporter* Find(const Op& op) const;
@@ -106,8 +106,8 @@ class LayerBuilder final : public Builder {
 };
 
 // Nothing if OpenVINO has no integer kernel for the layer.
-Values ExportIntegerLayer(const MatMul& op, const Site& site);
-Values ExportIntegerLayer(const Convolution& op, const Site& site);
+Values ExportIntegerLayer(const MatMul& op, const ExportCall& call);
+Values ExportIntegerLayer(const Convolution& op, const ExportCall& call);
 
 // Of a TopK layer that prefers the first of equal elements, as ONNX does.
 Attributes TopKAttributes(int64_t axis, bool largest);

@@ -22,8 +22,8 @@ class PortTable {
     ends_.push_back(ports_.size());
     const absl::Span<Port> own = absl::MakeSpan(ports_).subspan(first);
     std::ranges::sort(own, {}, &Port::id);
-    const auto* twin = std::ranges::adjacent_find(own, {}, &Port::id);
-    if (twin != own.end()) return Invalid("two ports have the id ", twin->id);
+    const auto* repeated = std::ranges::adjacent_find(own, {}, &Port::id);
+    if (repeated != own.end()) return Invalid("two ports have the id ", repeated->id);
     return own.size();
   }
 

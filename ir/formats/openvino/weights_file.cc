@@ -30,7 +30,7 @@ int64_t WeightsFile::Add(const Tensor& tensor) {
     }
     return entry->second;
   }
-  const auto [entry, is_new] = large_offsets_.try_emplace(twins_.NumberOf(tensor));
+  const auto [entry, is_new] = large_offsets_.try_emplace(equals_.NumberOf(tensor));
   if (is_new) {
     Align(kCacheLine);
     entry->second = size_;

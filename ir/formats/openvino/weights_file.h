@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "lowbit/ir/formats/equal_tensors.h"
 #include "lowbit/ir/formats/file.h"
-#include "lowbit/ir/formats/twins.h"
 
 namespace lowbit::openvino {
 
@@ -25,8 +25,8 @@ class WeightsFile {
   FileContents file_;
   int64_t size_ = 0;
   absl::flat_hash_map<std::string, int64_t> small_offsets_;
-  absl::flat_hash_map<int, int64_t> large_offsets_;  // By the number of the twins.
-  Twins twins_;
+  absl::flat_hash_map<int, int64_t> large_offsets_;  // By the number that equal tensors share.
+  EqualTensors equals_;
 };
 
 }  // namespace lowbit::openvino

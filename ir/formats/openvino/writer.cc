@@ -109,7 +109,9 @@ absl::StatusOr<EncodedModel> Encode(const Model& model, const std::string& path,
 
 absl::StatusOr<EncodedModel> EncodeOpenVino(const Model& model, const std::string& path,
                                             const SaveOptions& options) {
-  absl::StatusOr<EncodedModel> encoded = Encode(model, path, options);
+  absl::StatusOr<EncodedModel> encoded =
+      EncodeMapped(options.formats, model, /*for_onnx=*/false,
+                   [&](const Model& plain) { return Encode(plain, path, options); });
   LOWBIT_RETURN_IF_ERROR(Within(path, encoded.status()));
   return encoded;
 }

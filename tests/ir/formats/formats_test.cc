@@ -5,6 +5,7 @@
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/kernels/everywhere.h"
 #include "lowbit/tests/support/expect.h"
 

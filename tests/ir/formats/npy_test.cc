@@ -1,5 +1,6 @@
 #include "lowbit/ir/formats/npy.h"
 
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/formats/text/base64.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tests/support/source_path.h"
 

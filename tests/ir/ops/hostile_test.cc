@@ -8,6 +8,8 @@
 #include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/patch.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tools/testing/samples.h"
 

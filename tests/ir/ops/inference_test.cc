@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_join.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/rules/walk.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tests/ir/ops/one_op.h"
 #include "lowbit/tests/support/expect.h"
 

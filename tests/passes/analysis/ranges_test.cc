@@ -4,8 +4,8 @@
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/resize.h"
 #include "lowbit/ir/ops/slicing.h"
-#include "lowbit/passes/analysis/intervals.h"
-#include "lowbit/tests/passes/analysis/network.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/tests/support/network.h"
 
 namespace lowbit {
 namespace {

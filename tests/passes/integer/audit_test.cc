@@ -1,4 +1,4 @@
-#include "lowbit/passes/integer/audit.h"
+#include "lowbit/passes/audit.h"
 
 #include <gtest/gtest.h>
 

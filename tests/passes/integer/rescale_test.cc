@@ -6,6 +6,7 @@
 
 #include "absl/numeric/int128.h"
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

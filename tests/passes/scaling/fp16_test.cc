@@ -6,6 +6,8 @@
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

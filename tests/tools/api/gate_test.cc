@@ -5,6 +5,7 @@
 
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/lowbit.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

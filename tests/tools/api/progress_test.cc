@@ -5,6 +5,9 @@
 
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/lowbit.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/quantization/quantizer.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tests/support/source_path.h"
 

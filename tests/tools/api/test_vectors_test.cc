@@ -11,6 +11,7 @@
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/support/expect.h"
 
 namespace lowbit {

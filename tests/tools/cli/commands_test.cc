@@ -6,6 +6,8 @@
 #include "absl/strings/str_replace.h"
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/lowbit.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tests/tools/cli/workspace.h"
 

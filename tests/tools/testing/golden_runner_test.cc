@@ -4,6 +4,7 @@
 #include "lowbit/ir/formats/file.h"
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tools/testing/equivalence.h"
 #include "lowbit/tools/testing/golden.h"

@@ -9,6 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/onnx/messages.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
 
 namespace lowbit::onnx {
 

@@ -2,6 +2,7 @@
 
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/quantization/quantizer.h"
 #include "lowbit/tests/ir/formats/onnx/model_builder.h"
 #include "lowbit/tests/support/expect.h"
 

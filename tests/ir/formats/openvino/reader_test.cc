@@ -2,6 +2,10 @@
 
 #include "absl/strings/str_replace.h"
 #include "lowbit/kernels/evaluator.h"
+#include "lowbit/passes/analysis/verify.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/targets/target.h"
 #include "lowbit/tests/ir/formats/openvino/files.h"
 #include "lowbit/tests/support/expect.h"
 

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_replace.h"
+#include "lowbit/passes/pipeline.h"
 #include "lowbit/tests/ir/formats/openvino/files.h"
 #include "lowbit/tests/support/expect.h"
 #include "lowbit/tools/testing/equivalence.h"

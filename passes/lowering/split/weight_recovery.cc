@@ -1,0 +1,183 @@
+// Some converters store quantized weights as the floats that they decode to. This finds the grid.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <vector>
+
+#include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/passes/analysis/array.h"
+#include "lowbit/passes/lowering/families.h"
+#include "lowbit/passes/lowering/layer_operand.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/passes/quantization/grid.h"
+#include "lowbit/passes/quantization/layer.h"
+#include "lowbit/passes/quantization/param.h"
+#include "lowbit/passes/rules/rule.h"
+
+namespace lowbit {
+namespace {
+
+constexpr int kMaxSteps = 255;
+
+// A weight and the largest one, from which the step comes, were each rounded to f32, some twice.
+constexpr double kTolerance = 0x1p-22;
+
+bool LieOnGrid(absl::Span<const double> weights, double step) {
+  return std::ranges::all_of(weights, [step, inverse = 1 / step](double weight) {
+    return std::abs(weight - std::rint(weight * inverse) * step) <= kTolerance * std::abs(weight);
+  });
+}
+
+// A step, and the range of the weights in such steps.
+struct Fit {
+  double step = 1;
+  Interval codes;
+};
+
+// The largest step that `fits` weights within `hull`, with at most 255 steps between them and 0.
+std::optional<Fit> FindStep(const Interval& hull, absl::FunctionRef<bool(double)> fits) {
+  const Interval range = Hull(hull, 0);
+  if (std::isinf(Magnitude(range))) return std::nullopt;
+  if (Magnitude(range) == 0) return fits(1) ? std::optional(Fit()) : std::nullopt;
+  for (int count = 1; count <= kMaxSteps; ++count) {
+    const double step = Magnitude(range) / count;
+    if (range.high - range.low > (kMaxSteps + 0.5) * step) break;
+    if (fits(step)) return Fit{step, {std::rint(range.low / step), std::rint(range.high / step)}};
+  }
+  return std::nullopt;
+}
+
+std::optional<Fit> FindStep(absl::Span<const double> weights) {
+  return FindStep(HullOf(weights), [&](double step) { return LieOnGrid(weights, step); });
+}
+
+// Weights seen as [outer, channels, inner].
+struct Channels {
+  int64_t outer = 1;
+  int64_t count = 1;
+  int64_t inner = 1;
+  Ints extents;  // Of a parameter with one value for each.
+
+  std::vector<double> First(const Tensor& weights) const {
+    std::vector<double> first;
+    for (int64_t row = 0; row < outer; ++row) {
+      for (int64_t index = 0; index < inner; ++index) {
+        first.push_back(weights.Real(row * count * inner + index));
+      }
+    }
+    return first;
+  }
+};
+
+Channels OutputChannels(const Layer& layer, int port, const Tensor& weights) {
+  const IntSpan extents = weights.extents();
+  if (weights.rank() < 2) return {.inner = weights.size()};
+  const int pair = layer.convolution() != nullptr ? 0 : weights.rank() - 2;
+  const int axis = 2 * pair + 1 - layer.SummedAxis(port);
+  Channels channels{ElementCount(extents.first(axis)), extents[axis],
+                    ElementCount(extents.subspan(axis + 1)), Ints(weights.rank(), 1)};
+  channels.extents[axis] = channels.count;
+  return channels;
+}
+
+std::optional<Fit> FitWhole(const Tensor& weights, absl::Span<const double> first_channel) {
+  return FindStep(HullOf(weights), [&](double step) {
+    if (!LieOnGrid(first_channel, step)) return false;
+    RealReader reader(weights);
+    for (auto chunk = reader.Next(); !chunk.empty(); chunk = reader.Next()) {
+      if (!LieOnGrid(chunk, step)) return false;
+    }
+    return true;
+  });
+}
+
+// Empty unless every channel has a step.
+absl::StatusOr<std::vector<Fit>> FitChannels(const Evaluator& evaluator, const Tensor& weights,
+                                             const Channels& channels) {
+  constexpr int64_t kChannelsAtOnce = 32;
+  const Array split(evaluator, weights.Reshaped({channels.outer, channels.count, channels.inner}));
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor rows, split.Apply(Transpose{{1, 0, 2}}).tensor());
+  const int64_t length = channels.outer * channels.inner;
+  std::vector<Fit> fits(channels.count);
+  std::atomic<bool> failed = false;
+  const int64_t grain = std::max(kChannelsAtOnce, (1 << 16) / length);
+  evaluator.ParallelFor(channels.count, grain, [&](int64_t begin, int64_t end) {
+    std::vector<double> values;
+    for (int64_t channel = begin; channel < end && !failed; ++channel) {
+      const int64_t slot = (channel - begin) % kChannelsAtOnce;
+      if (slot == 0) {
+        ReadReals(rows, channel * length, std::min(kChannelsAtOnce, end - channel) * length,
+                  values);
+      }
+      const std::optional<Fit> fit =
+          FindStep(absl::MakeSpan(values).subspan(slot * length, length));
+      if (!fit) failed = true;
+      fits[channel] = fit.value_or(Fit());
+    }
+  });
+  return failed ? std::vector<Fit>() : fits;
+}
+
+// The codes are i8 if they fit. Else they are u8, with one zero point for all if that can be.
+std::pair<Grid, ElementType> GridFor(absl::Span<const Fit> fits, const Ints& extents) {
+  Param::Reals steps;
+  Param::Reals zeros;
+  Interval codes;
+  for (const Fit& fit : fits) {
+    steps.push_back(fit.step);
+    zeros.push_back(0 - fit.codes.low);
+    codes = Hull(codes, fit.codes);
+  }
+  Param scale(extents, std::move(steps));
+  if (RangeOf(ElementType::kI8).Contains(codes)) return {{std::move(scale)}, ElementType::kI8};
+  const bool shared = codes.high - codes.low <= kMaxSteps;
+  return {{std::move(scale), shared ? Param(0 - codes.low) : Param(extents, std::move(zeros))},
+          ElementType::kU8};
+}
+
+absl::StatusOr<Outcome> RecoverWeights(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const int port = graph.constant(graph.input(node, 1)) != nullptr ? 1 : 0;
+  const Tensor* tensor = graph.constant(graph.input(node, port));
+  const std::optional<Layer> layer = tensor != nullptr ? Layer::Match(graph, node) : std::nullopt;
+  if (!layer || tensor->size() == 0 || (port == 0 && layer->convolution() != nullptr) ||
+      !IsReady(context, *layer, 1 - port)) {
+    return NoMatch{};
+  }
+  // Trained floats give themselves away in the first channel, before all of them are read.
+  const Channels channels = OutputChannels(*layer, port, *tensor);
+  const std::vector<double> first = channels.First(*tensor);
+  const ElementType real = tensor->element();
+  if (BitWidth(real) < 8 || !FindStep(first)) return NoMatch{};
+  // Whole numbers in a float tensor are what such a target calls lowered.
+  if (!context.target.update_precisions && ScanCodes(*tensor)) return NoMatch{};
+  const std::optional<Fit> whole = FitWhole(*tensor, first);
+  LOWBIT_ASSIGN_OR_RETURN(
+      const std::vector<Fit> fits,
+      whole ? std::vector{*whole} : FitChannels(context.evaluator, *tensor, channels));
+  if (fits.empty()) return NoMatch{};
+  const auto [grid, type] = GridFor(fits, whole ? Ints() : channels.extents);
+  if (CheckRepresentable(grid, real)) return NoMatch{};
+
+  const ElementType working = WorkingType(real);
+  const Array scale(context.evaluator, grid.scale.ToTensor(working, tensor->rank()));
+  const Array zero(context.evaluator, grid.zero.ToTensor(type, tensor->rank()));
+  const Array codes =
+      Array(context.evaluator, *tensor).As(working).Apply(Quantize{.type = type}, {scale, zero});
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor stored, codes.tensor());
+  Patch patch(graph);
+  patch.ReplaceInput(node, port, AddDequantize(patch, patch.Constant(stored), grid, real));
+  return patch;
+}
+
+}  // namespace
+
+void AddWeightRecoveryRewrites(Rewrites& rewrites) {
+  rewrites.push_back({"recover-weights", Exactness::kReal, Stage::kLower,
+                      "Turns float weights that lie on an 8-bit grid back into codes.",
+                      At<MatMul, Gemm, Convolution>(), RecoverWeights});
+}
+
+}  // namespace lowbit

@@ -1,0 +1,78 @@
+// What the consumer of a lowered graph accepts. docs/targets.md describes the JSON form.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lowbit/ir/element_type.h"
+#include "lowbit/ir/ops/rescale.h"
+#include "lowbit/ir/status.h"
+
+namespace lowbit {
+
+// Integers of 2 to 16 bits, or of 32 for accumulators.
+struct CodeType {
+  int bits = 8;
+  bool is_signed = false;
+
+  Interval range() const;
+  ElementType storage() const;  // The narrowest element type that holds them.
+  bool operator==(const CodeType&) const = default;
+};
+
+std::string ToString(const CodeType& type);  // "u8", "i3"
+
+enum class Granularity : uint8_t { kPerTensor, kPerAxis };
+enum class ZeroPoints : uint8_t { kNone, kInteger, kAny };
+
+// What one input of an op takes.
+struct PortProfile {
+  std::vector<CodeType> types;  // The best first. Empty if it takes only reals.
+  Granularity granularity = Granularity::kPerAxis;
+  ZeroPoints zero_points = ZeroPoints::kAny;                   // That the op itself subtracts.
+  Granularity zero_point_granularity = Granularity::kPerAxis;  // Of those.
+
+  // Whether one of `types` is stored as `type`.
+  bool Accepts(ElementType type) const;
+};
+
+enum class Spelling : uint8_t { kDequantize, kConvertSubtractMultiply, kScaleShift };
+
+struct Target {
+  std::string name;
+  // If false, the same algebra runs, but stored values keep a real type and hold whole numbers.
+  bool update_precisions = true;
+  Spelling dequantize = Spelling::kConvertSubtractMultiply;
+  // The types that quantizers of activations may take, the best first.
+  std::vector<CodeType> activation_types;
+  // Of contractions: i32, i64 or f32.
+  ElementType accumulator = ElementType::kI32;
+  // Whether its u8 * i8 kernels add pairs of products in 16 bits, with saturation.
+  bool saturates_pairs = false;
+  // Whether its depthwise convolutions do so too.
+  bool depthwise_saturates = true;
+  // Whether files may be written for CPUs with VNNI alone.
+  bool assumes_vnni = false;
+  // Whether an ONNX file may hold ONNX Runtime's own operators.
+  bool runtime_operators = false;
+  // Of requantization in integers. The width includes the sign.
+  int multiplier_bits = Rescale::kMaxMultiplierBits;
+  Rescale::Rounding rounding = Rescale::Rounding::kHalfEven;
+  // The ports of each op, by the op's name; the last port stands for all later ones. "*" stands
+  // for ops that are not listed.
+  std::map<std::string, std::vector<PortProfile>, std::less<>> ops;
+  // Rewrites to turn on and off, as if the user had.
+  std::vector<std::string> allow;
+  std::vector<std::string> skip;
+
+  const PortProfile& port(absl::string_view op, int index) const;
+};
+
+std::vector<std::string> BuiltinTargetNames();
+absl::StatusOr<Target> BuiltinTarget(absl::string_view name);
+
+// Errors name the key.
+absl::StatusOr<Target> ParseTarget(absl::string_view json);
+
+}  // namespace lowbit
