@@ -32,6 +32,13 @@ absl::StatusOr<TensorType> InferPerChannel(const Operands& in, int operands) {
   return type;
 }
 
+absl::StatusOr<Ints> AxesFrom(int64_t axis, const Shape& shape) {
+  if (!shape.ranked() && (axis >= 0 || axis < -kMaxRank)) {
+    return Unsupported("a normalization needs to know the rank of its input");
+  }
+  return AxisRange(axis, axis < 0 ? 0 : shape.rank());
+}
+
 ValueId Standardize(const Arithmetic& f, ValueId x, const Mvn& op) {
   const ValueId centered = f.Apply(B::kSubtract, x, f.Apply(R::kMean, x, op.axes));
   if (!op.normalize_variance) return centered;
@@ -124,13 +131,29 @@ absl::StatusOr<TensorType> LayerNorm::Infer(const Operands& in) const {
 
 absl::StatusOr<Values> LayerNorm::Decompose(Builder& builder, ValueSpan inputs) const {
   const TensorType type = builder.type(inputs[0]);
-  if (!type.shape.ranked() && (axis >= 0 || axis < -kMaxRank)) {
-    return Unsupported("layer_norm needs to know the rank of its input");
-  }
+  LOWBIT_ASSIGN_OR_RETURN(const Ints axes, AxesFrom(axis, type.shape));
   const Arithmetic f(builder, type.element);
-  const Mvn mvn{.axes = AxisRange(axis, axis < 0 ? 0 : type.rank()), .epsilon = epsilon};
+  const Mvn mvn{.axes = axes, .epsilon = epsilon};
   const ValueId standard = Standardize(f, f.Widen(inputs[0]), mvn);
   return f.Finish(Affine(f, standard, inputs[1], Optional(inputs, 2)), type.element);
+}
+
+FieldList RmsNorm::Fields() { return {{"axis", &axis}, {"epsilon", &epsilon}}; }
+
+absl::StatusOr<TensorType> RmsNorm::Infer(const Operands& in) const {
+  LOWBIT_RETURN_IF_ERROR(in.Expect(2));
+  LOWBIT_ASSIGN_OR_RETURN(const TensorType type, LayerNorm{axis}.Infer(in));
+  return TensorType{in.element(1), type.shape};
+}
+
+absl::StatusOr<Values> RmsNorm::Decompose(Builder& builder, ValueSpan inputs) const {
+  const TensorType type = builder.type(inputs[0]);
+  LOWBIT_ASSIGN_OR_RETURN(const Ints axes, AxesFrom(axis, type.shape));
+  const Arithmetic f(builder, type.element);
+  const ValueId x = f.Widen(inputs[0]);
+  const ValueId mean = f.Apply(R::kMean, f.Apply(B::kMultiply, x, x), axes);
+  const ValueId unit = f.Apply(B::kDivide, x, f.Apply(U::kSqrt, f.Apply(B::kAdd, mean, epsilon)));
+  return f.Finish(Affine(f, unit, inputs[1], kNoValue), builder.element(inputs[1]));
 }
 
 FieldList BatchNorm::Fields() { return {{"epsilon", &epsilon}}; }
@@ -178,8 +201,8 @@ std::optional<Interval> Mvn::Bound(const RangeQuery& in) const {
 }
 
 void AddNormalizationOps(OpRegistry& registry) {
-  registry.AddAll({Softmax{}, Softmax{.log = true}, Mvn{}, NormalizeL2{}, LayerNorm{}, BatchNorm{},
-                   InstanceNorm{}});
+  registry.AddAll({Softmax{}, Softmax{.log = true}, Mvn{}, NormalizeL2{}, LayerNorm{}, RmsNorm{},
+                   BatchNorm{}, InstanceNorm{}});
 }
 
 }  // namespace lowbit

@@ -60,6 +60,19 @@ struct LayerNorm {
   absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
 };
 
+// (x, scale). x over its root mean square along `axis` and all later axes, times the scale.
+struct RmsNorm {
+  static constexpr absl::string_view kName = "rms_norm";
+  static constexpr Traits kTraits = LayerNorm::kTraits;
+
+  int64_t axis = -1;
+  double epsilon = 1e-5;
+
+  FieldList Fields();
+  absl::StatusOr<TensorType> Infer(const Operands& in) const;
+  absl::StatusOr<Values> Decompose(Builder& builder, ValueSpan inputs) const;
+};
+
 // (x, scale, bias, mean, variance), with one parameter per position of axis 1.
 struct BatchNorm {
   static constexpr absl::string_view kName = "batch_norm";

@@ -75,6 +75,7 @@ OPS = {
         "gelu(%x)",
         "hard_swish(%x)",
         "layer_norm(%x, T[6]{1, 2, 3, 1, 2, 3})",
+        "rms_norm(%x, T[6]{1, 2, 3, 1, 2, 3})",
         "reduce_mean(%x) {axes=[2,3], keep_dims=true}",
         "avg_pool(%x) {kernel=[2,2], auto_pad=same_lower}",
     ],

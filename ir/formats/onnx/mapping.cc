@@ -153,7 +153,9 @@ void Bind(Binder& b, Scan& op) {
   b.List("scan_output_directions", op.output_reversed, 1);
 }
 
-void Bind(Binder& b, LayerNorm& op) {
+template <typename T>
+requires std::same_as<T, LayerNorm> || std::same_as<T, RmsNorm>
+void Bind(Binder& b, T& op) {
   b.Axis(op.axis, -1);
   b.Real("epsilon", op.epsilon, 1e-5F);
   b.Fixed("stash_type", DataTypeOf(kF32));
@@ -314,6 +316,7 @@ std::vector<Mapping> LayerMappings() {
       Map("Softmax", 1, Softmax{}, kReal),
       Map("LogSoftmax", 1, Softmax{.log = true}, kReal),
       Map("LayerNormalization", 17, LayerNorm{}, kReal),
+      Map("RMSNormalization", 23, RmsNorm{}, kReal),
       Map("BatchNormalization", 7, BatchNorm{}, kReal),
       Map("InstanceNormalization", 6, InstanceNorm{}, kReal),
       Map("LSTM", 7, Recurrent{Recurrent::Cell::kLstm}, kReal, kAllButLengths),

@@ -151,6 +151,7 @@ TEST(ValuesTest, FormulasMatchTheirDefinitions) {
             {"f32[3]", "normalize_l2(%a) {axes=[0], epsilon=16, epsilon_is_floor=true}",
              "-0.25 0.125 0.5"},
             {"f32[?,3]", "layer_norm(%a, f32[3]{1,2,4}, f32[]{1}) {epsilon=2.5}", "0.25 1 4"},
+            {"f32[?,3]", "rms_norm(%a, f32[3]{1,2,4}) {epsilon=2.25}", "-0.5 0.5 4"},
             {"f32[1,1,3]", "instance_norm(%a, f32[1]{4}, f32[1]{1}) {epsilon=2.5}", "-2 1 4"},
             {"f32[1,1,3]", "batch_norm(%a, f32[1]{4}, f32[1]{1}, f32[1]{2}, f32[1]{3}) {epsilon=1}",
              "-5 -2 1"},
