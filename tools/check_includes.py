@@ -20,7 +20,9 @@ def includes_of(file: Path) -> list[Path]:
 
 def find_faults(root: Path) -> list[str]:
     faults = []
-    needs: dict[Path, dict[Path, Path]] = {}  # By folder: each one that it needs, and for which file.
+    needs: dict[
+        Path, dict[Path, Path]
+    ] = {}  # By folder: each one that it needs, and for which file.
     for file in sorted(path for layer in LAYERS for path in (root / layer).rglob("*")):
         own = file.relative_to(root)
         for header in includes_of(file) if file.suffix in (".h", ".cc") else ():
