@@ -6,6 +6,7 @@ A .cc file may also include the folders inside its own, since it puts their part
 """
 
 import graphlib
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -35,7 +36,7 @@ def find_faults(root: Path) -> list[str]:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        steps = (f"{needs[a][b]} needs {b}" for b, a in zip(cycle, cycle[1:], strict=False))
+        steps = (f"{needs[a][b]} needs {b}" for b, a in itertools.pairwise(cycle))
         faults.append("folders include each other: " + ", ".join(steps))
 
     public = {Path(name) for name in (root / "cmake/public_headers.txt").read_text().split()}
