@@ -149,6 +149,28 @@ Outcome FoldShape(const RuleContext& context, NodeId node) {
   return patch;
 }
 
+// OpenVINO does this as it loads, and then misreads a quantizer that it finds on a constant.
+Outcome FoldWhere(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  const Tensor* condition = graph.constant(graph.input(node, 0));
+  if (condition == nullptr || condition->size() == 0 || !condition->IsUniform()) return NoMatch{};
+  const ValueId old = graph.output(node);
+  const int taken = condition->Integer(0) != 0 ? 1 : 2;
+  Patch patch(graph);
+  ValueId result = graph.input(node, taken);
+  // The other operands still have a say in the shape.
+  for (const ValueId other : {graph.input(node, 0), graph.input(node, 3 - taken)}) {
+    const Shape& shape = graph.shape(other);
+    if (shape.elements() == 1 && shape.rank() <= patch.shape(result).rank()) continue;
+    if (graph.shape(old).is_static() && patch.shape(result) == graph.shape(old)) break;
+    const std::optional<Ints> extents = shape.extents();
+    result = patch.Add(Broadcast{},
+                       {result, extents ? patch.List(*extents) : patch.Add(ShapeOf{}, {other})});
+  }
+  patch.Replace(old, result);
+  return patch;
+}
+
 // The op of `node` with its constant shape operand as an attribute.
 std::optional<Op> WithShapeAttribute(const Graph& graph, NodeId node) {
   const Tensor* list = graph.constant(graph.input(node, 1));
@@ -211,6 +233,9 @@ void AddFoldingRewrites(Rewrites& rewrites) {
       {}, FoldConstants);
   add("fold-shape", "Replaces a query for extents that are known by a constant.",
       At<ShapeOf, Gather, Slice, StridedSlice>(), FoldShape);
+  add("fold-where",
+      "Replaces a Where whose condition is always the same by the operand that it takes.",
+      At<Where>(), FoldWhere);
   add("trim-shape-inputs",
       "Makes an attribute of the constant shape operand of a Reshape, Squeeze, Unsqueeze or "
       "Resize.",

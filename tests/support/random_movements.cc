@@ -1,5 +1,6 @@
 // Steps of random graphs that only copy elements.
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/inference.h"
@@ -29,7 +30,11 @@ ValueId ReshapedByItsShape(Draft& d, ValueId x) {
 
 ValueId Regrouped(Draft& d, ValueId x) {
   const int64_t axis = d.AnyAxis(x);
-  if (d.random.Chance(0.1)) return d.Add(Identity{}, {x});
+  if (d.random.Chance(0.1)) {
+    if (axis > 0) return d.Add(Identity{}, {x});
+    const ValueId always = d.builder.Constant(Tensor::FromIntegers(ElementType::kBool, {1}, {1}));
+    return d.Add(Where{}, {always, x, x});
+  }
   if (d.random.Chance(0.2)) return d.Add(Flatten{axis}, {x});
   if (d.random.Chance(0.4)) return d.Add(Unsqueeze{}, {x, d.builder.List({axis})});
   return d.random.Chance(0.3) ? d.Add(Squeeze{}, {x}) : d.Add(Squeeze{Ints{axis}}, {x});

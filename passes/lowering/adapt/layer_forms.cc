@@ -35,12 +35,13 @@ ValueId AddSpread(Patch& patch, ValueId x, const WindowAxes& window, ValueId fil
   for (const WindowAxis& axis : window) {
     new_axes.push_back(3 + 2 * static_cast<int64_t>(new_axes.size()));
     pads[rank + new_axes.back()] = axis.stride - 1;
-    factors.push_back(axis.stride);
+    factors.insert(factors.end(), {axis.stride, 1});
   }
-  const ValueId spread =
-      patch.Add(Pad{}, {patch.Add(Unsqueeze{new_axes}, {x}), patch.List(pads), fill});
-  const ValueId shape = patch.Add(kMultiply, {patch.Add(ShapeOf{}, {x}), patch.List(factors)});
-  return patch.Add(Reshape{}, {spread, shape});
+  const ValueId wide = patch.Add(Unsqueeze{new_axes}, {x});
+  const ValueId spread = patch.Add(Pad{}, {wide, patch.List(pads), fill});
+  // A Reshape reads an extent of 0 as a copy, so each axis keeps its place until afterwards.
+  const ValueId shape = patch.Add(kMultiply, {patch.Add(ShapeOf{}, {wide}), patch.List(factors)});
+  return patch.Add(Squeeze{new_axes}, {patch.Add(Reshape{}, {spread, shape})});
 }
 
 // From [in, out / groups, kernel...] to [out, in / groups, kernel...], with the kernel reversed.
@@ -130,8 +131,7 @@ absl::StatusOr<Outcome> DeconvolutionToConvolution(const RuleContext& context, N
   const Convolution& op = *graph.Match<Convolution>(node);
   const ValueId x = graph.input(node, 0);
   if (!op.transposed || !IsInteger(graph.element(x))) return NoMatch{};
-  // The reshapes that spread the input would read an extent of 0 as a copy.
-  if (absl::c_linear_search(graph.shape(x).dims(), Dim(0))) return NoMatch{};
+  if (absl::c_linear_search(graph.shape(x).dims(), Dim(0))) return NoMatch{};  // Nothing to sum.
   const ValueId x_zero = graph.input(node, Convolution::kFirstZeroPort);
   const ValueId weights_zero = graph.input(node, Convolution::kFirstZeroPort + 1);
   for (const ValueId zero : {x_zero, weights_zero}) {
