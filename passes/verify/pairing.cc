@@ -233,12 +233,14 @@ absl::StatusOr<bool> Pairing::AddCandidate(Checkpoint& checkpoint) {
               .Apply(Concat{cropped->axis}, {Array(*evaluator_, cropped->padding)});
       LOWBIT_ASSIGN_OR_RETURN(corrected, joined.Materialize());
     }
-    // Among few codes, one that a tie has moved can also pass for a shift of them all.
+    // Among few or equal codes, those that a tie has moved can also pass for a shift of them all.
     const bool near_tie =
         HasError(checkpoint.value.approx) || HasError(references_[index].value.approx);
-    const bool guessed =
-        checkpoint.of_codes && match->comparison.unclamped < kMany &&
+    const bool few =
+        match->comparison.unclamped < kMany &&
         (match->comparison.differing() > 0 || (near_tie && checkpoint.tensor().size() < kFewOf));
+    const bool guessed =
+        checkpoint.of_codes && (few || (near_tie && match->comparison.spread == 0));
     // A tensor that the candidate computes twice is counted once.
     if (!paired_[index]) {
       pairs_.push_back({index,

@@ -6,6 +6,7 @@
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/quantization/param.h"
+#include "lowbit/tests/passes/verify/texts.h"
 #include "lowbit/tests/support/network.h"
 
 namespace lowbit {
@@ -14,25 +15,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using enum Verification::Verdict;
-
-absl::StatusOr<Verification> TryTexts(absl::string_view a, absl::string_view b,
-                                      const VerifyOptions& options = {}) {
-  return Verify(ParseGraph(a).value(), ParseGraph(b).value(), Evaluator(), options);
-}
-
-Verification VerifyTexts(absl::string_view a, absl::string_view b,
-                         const VerifyOptions& options = {}) {
-  return TryTexts(a, b, options).value();
-}
-
-std::string With(absl::string_view text, absl::string_view from, absl::string_view to) {
-  EXPECT_THAT(std::string(text), HasSubstr(std::string(from)));
-  return absl::StrReplaceAll(text, {{from, to}});
-}
-
-VerifyOptions OnInput(const std::vector<double>& values) {
-  return {.samples = {{{"x", Tensor::FromReals(ElementType::kF32, {std::ssize(values)}, values)}}}};
-}
 
 constexpr absl::string_view kRounder = R"(graph(%x: f32[N]) {
   %q = quantize(%x, f32{0.5}, u8{101})
@@ -383,128 +365,6 @@ TEST(Verify, SeesAnOverflowOfHalfFloats) {
     return %y })";
   EXPECT_EQ(VerifyTexts(kScaled, With(kScaled, "f16{2}", "f16{4}")).verdict(), kPassed);
   EXPECT_EQ(VerifyTexts(kScaled, With(kScaled, "f16{2}", "f16{32768}")).verdict(), kFailed);
-}
-
-TEST(Verify, DoesNotPairARequantizationWithItsOwnInput) {
-  // The second graph requantizes before it pools, by less than the step that it is allowed.
-  const Verification result = VerifyTexts(R"(graph(%x: f32[1,2,64]) {
-    %a = quantize(%x, f32{0.5})
-    %b = dequantize(%a, f32{0.5})
-    %m = max_pool(%b) {kernel=[2], strides=[2]}
-    %c = quantize(%m, f32{0.502})
-    %y = dequantize(%c, f32{0.502})
-    return %y })",
-                                          R"(graph(%x: f32[1,2,64]) {
-    %k = quantize(%x, f32{0.5})
-    %l = dequantize(%k, f32{0.5})
-    %n = quantize(%l, f32{0.502})
-    %p = max_pool(%n) {kernel=[2], strides=[2]}
-    %y = dequantize(%p, f32{0.502})
-    return %y })",
-                                          {.allowed_steps = 1});
-  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
-  EXPECT_THAT(result.unpaired, ElementsAre());
-}
-
-TEST(Verify, FollowsTheCodesOfAFakeQuantizeAcrossPadding) {
-  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
-    %p = pad(%x, i64[2]{1, -1}, f32{2})
-    %q = quantize(%p, f32{0.5})
-    %y = dequantize(%q, f32{0.5})
-    return %y })",
-                                          R"(graph(%x: f32[64]) {
-    %f = fake_quantize(%x, f32{0}, f32{127.5}, f32{0}, f32{255})
-    %c = convert(%f) {type=u8}
-    %k = pad(%c, i64[2]{1, -1}, u8{4})
-    %y = dequantize(%k, f32{0.5})
-    return %y })");
-  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
-  EXPECT_THAT(result.unpaired, ElementsAre());
-}
-
-TEST(Verify, DoesNotPreferAClampedCopyThatHidesATie) {
-  constexpr absl::string_view kCopied = R"(graph(%x: f32[N]) {
-    %a = quantize(%x, f32{0.5})
-    %b = dequantize(%a, f32{0.5})
-    %c = quantize(%b, f32{0.5})
-    %d = clamp(%c, u8{0}, u8{3})
-    %e = dequantize(%d, f32{0.5})
-    %j = concat(%b, %e) {axis=0}
-    %y = quantize(%j, f32{0.49})
-    return %y })";
-  const std::string other = With(With(kCopied, "%a = quantize(%x, f32{0.5})",
-                                      "%k = quantize(%x, f32{0.5}) {rounding=half_away}"),
-                                 "(%a,", "(%k,");
-  std::vector<double> values = {20.25};
-  for (int i = 0; i < 63; ++i) values.push_back(i * 0.5);
-  const Verification result = VerifyTexts(kCopied, other, OnInput(values));
-  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
-  EXPECT_EQ(result.total().ties, 1);
-}
-
-TEST(Verify, KnowsThatATableHasAbsorbedARelu) {
-  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
-    %a = quantize(%x, f32{0.5}, u8{2})
-    %k = clamp(%a, u8{0}, u8{7})
-    %b = dequantize(%k, f32{0.5}, u8{2})
-    %c = quantize(%b, f32{0.25}, u8{1})
-    %d = dequantize(%c, f32{0.25}, u8{1})
-    %y = relu(%d)
-    return %y })",
-                                          R"(graph(%x: f32[64]) {
-    %a = quantize(%x, f32{0.5}, u8{2})
-    %k = clamp(%a, u8{0}, u8{7})
-    %i = convert(%k) {type=i32}
-    %c = gather(u8[8]{1, 1, 1, 3, 5, 7, 9, 11}, %i)
-    %y = dequantize(%c, f32{0.25}, u8{1})
-    return %y })",
-                                          {.allowed_steps = 1});
-  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
-  EXPECT_EQ(result.total().allowed, 0);
-}
-
-TEST(Verify, DoesNotFailAQuantizerThatOnlyResemblesAnother) {
-  // %c changes nothing and is dropped, and %n, which is close to it, is %e moved above the Concat.
-  const Verification result = VerifyTexts(R"(graph(%x: f32[64]) {
-    %a = quantize(%x, f32{0.5})
-    %b = dequantize(%a, f32{0.5})
-    %c = quantize(%b, f32{0.5})
-    %d = dequantize(%c, f32{0.5})
-    %j = concat(%d, %d)
-    %e = quantize(%j, f32{0.52})
-    return %e })",
-                                          R"(graph(%x: f32[64]) {
-    %k = quantize(%x, f32{0.5})
-    %l = dequantize(%k, f32{0.5})
-    %n = quantize(%l, f32{0.52})
-    %e = concat(%n, %n)
-    return %e })");
-  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
-}
-
-TEST(Verify, FindsAGrossFaultEarlyInADeepNetworkWithoutNames) {
-  const auto build = [](uint64_t spoil) {
-    Graph graph;
-    GraphBuilder builder(graph);
-    ValueId x = builder.Input("x", {ElementType::kF32, {4, 64}});
-    const ValueId limits[] = {builder.Scalar(ElementType::kF32, -2),
-                              builder.Scalar(ElementType::kF32, 2)};
-    for (int layer = 0; layer < 10; ++layer) {
-      x = builder.Add(FakeQuantize{}, {x, limits[0], limits[1], limits[0], limits[1]});
-      Random random(layer + (layer == 1 ? spoil : 0));
-      const Tensor weights = RandomTensor(random, ElementType::kF32, {64, 64}, {-0.22, 0.22});
-      x = builder.Add(MatMul{}, {x, builder.Constant(weights)});
-      graph.SetName(graph.producer(x), absl::StrCat("dense", layer));
-    }
-    builder.Output("y", x);
-    return graph;
-  };
-  for (const int steps : {0, 1}) {
-    ASSERT_OK_AND_ASSIGN(const Verification result,
-                         Verify(build(0), build(99), Evaluator(), {.allowed_steps = steps}));
-    ASSERT_EQ(result.verdict(), kFailed) << ToString(result);
-    EXPECT_EQ(result.divergence->layer, "dense1");
-  }
 }
 
 TEST(Verify, SplitsStackedSamplesAndReportsProgress) {
