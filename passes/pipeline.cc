@@ -56,6 +56,10 @@ absl::StatusOr<RewriteList> EnabledRewrites(const Registry& registry, const Pass
   for (const Rewrite& rewrite : registry.rewrites) {
     if (IsEnabled(rewrite, options)) enabled.push_back(&rewrite);
   }
+  // The two would undo each other in every round.
+  if (absl::c_linear_search(enabled, registry.FindRewrite("narrow-to-half"))) {
+    std::erase(enabled, registry.FindRewrite("widen-half"));
+  }
   return enabled;
 }
 
@@ -146,11 +150,14 @@ struct Job {
       const auto is_lossy = [](const PassLog::Applied& applied) {
         return applied.exactness == Exactness::kLossy;
       };
-      if (after == std::exchange(before, after) && absl::c_none_of(log.applied, is_lossy)) {
+      const bool settled = after == std::exchange(before, after);
+      // Lossy rewrites may undo each other and still cost accuracy, so they stay in the log.
+      if (settled && absl::c_none_of(log.applied, is_lossy)) {
         log = std::move(earlier);
-        break;
+      } else {
+        log.applied.insert(log.applied.begin(), earlier.applied.begin(), earlier.applied.end());
       }
-      log.applied.insert(log.applied.begin(), earlier.applied.begin(), earlier.applied.end());
+      if (settled) break;
     }
     return absl::OkStatus();
   }
