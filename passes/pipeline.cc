@@ -138,8 +138,9 @@ struct Job {
     LOWBIT_RETURN_IF_ERROR(RunRound(graph));
     first_round = false;
     size_t before = unsettled ? Fingerprint(graph) : 0;
-    for (int round = 1; std::exchange(unsettled, false); ++round) {
-      if (round == kMaxRounds) {
+    size_t after_even = 0;
+    for (int round = 2; std::exchange(unsettled, false); ++round) {
+      if (round > kMaxRounds) {
         return absl::InternalError(absl::StrCat(
             "the stages do not settle in ", kMaxRounds, " rounds; the last rewrite was ",
             log.applied.back().rewrite, " at ", log.applied.back().node));
@@ -157,7 +158,9 @@ struct Job {
       } else {
         log.applied.insert(log.applied.begin(), earlier.applied.begin(), earlier.applied.end());
       }
-      if (settled) break;
+      // Two stages that prefer different code types swap equivalent graphs. Ending on an even round
+      // lets a second lowering end on the same one.
+      if (settled || (round % 2 == 0 && after == std::exchange(after_even, after))) break;
     }
     return absl::OkStatus();
   }

@@ -85,6 +85,24 @@ TEST(Extension, StagesThatUndoEachOtherAreAnError) {
               HasSubstr("do not settle in 32 rounds; the last rewrite was restless"));
 }
 
+TEST(Extension, BuiltInRewritesWithOppositeAimsSettle) {
+  ASSERT_OK_AND_ASSIGN(const Graph original, ParseGraph(R"(graph(%x: u8[1,1,2], %r: f32[2]) {
+  %q = requantized_convolution(%x, f32{0.04}, u8{202}, i8[1,1,2]{-71, 103}, f32{0.006}, i8{0}, f32{0.08}, u8{82})
+  %y = dequantize(%q, f32{0.08}, u8{82})
+  %z = relu(%r)
+  return %y, %z
+})"));
+  PassOptions codes = ForTarget("generic");
+  codes.target.activation_types = {{.bits = 8, .is_signed = true}};
+  codes.allow = {"fuse-requantize"};
+  PassOptions halves = ForTarget("onnx");
+  halves.allow = {"narrow-to-half"};
+  for (const PassOptions& options : {codes, halves}) {
+    Graph graph = original;
+    EXPECT_OK(Pipeline().Lower(graph, options));
+  }
+}
+
 // Both dequantizations have one label, and the one in the body has none.
 TEST(Extension, ABoundReachesItsOwnValueWhateverTheLabels) {
   ASSERT_OK_AND_ASSIGN(const Graph original, ParseGraph(R"(graph(%c: bool[], %q: u8[64]) {
