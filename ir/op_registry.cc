@@ -6,6 +6,7 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/quantization.h"
@@ -15,6 +16,7 @@
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
 #include "lowbit/ir/ops/slicing.h"
+#include "lowbit/ir/ops/thresholds.h"
 
 namespace lowbit {
 
@@ -32,6 +34,7 @@ OpRegistry OpRegistry::Standard() {
   AddReshapingOps(registry);
   AddSlicingOps(registry);
   registry.AddAll({Opaque{}, Rescale{}, Resize{}, Recurrent{}, Recurrent{Recurrent::Cell::kGru}});
+  registry.AddAll({MultiThreshold{}, NarrowMatMul{}, NarrowConvolution{}});
   return registry;
 }
 

@@ -4,10 +4,12 @@
 #include <numeric>
 
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/kernels/map_elements.h"
 #include "lowbit/kernels/matrix_product.h"
 #include "lowbit/kernels/patches.h"
 #include "lowbit/kernels/permute.h"
+#include "lowbit/kernels/saturating_product.h"
 
 namespace lowbit {
 namespace {
@@ -39,6 +41,13 @@ absl::StatusOr<Tensor> AsResult(const KernelCall& call, const absl::StatusOr<Ten
   if (!sums.ok()) return sums;
   return ConvertElements(call.evaluator, sums->Reshaped(ResultExtents(call)),
                          call.results[0].element);
+}
+
+absl::StatusOr<Tensor> SumProducts(const KernelCall& call, const Products& products) {
+  const Accumulator* narrow = AccumulatorOf(call.op);
+  return narrow == nullptr
+             ? Multiply(call.evaluator, products)
+             : MultiplySaturating(call.evaluator, products, static_cast<int>(narrow->bits));
 }
 
 // For each position of `batch`, the index of the matrix that an operand broadcasts to it.
@@ -89,15 +98,15 @@ absl::StatusOr<Tensor> ComputeMatMul(const MatMul& op, const KernelCall& call) {
     products.rows *= std::exchange(products.count, 1);
     a = a.Reshaped({products.rows, products.depth});
   }
-  const bool lazy =
-      products.depth <= kMaxLazyDepth && ElementCount(extents) > 2 * (a.size() + b.size());
+  const bool lazy = AccumulatorOf(call.op) == nullptr && products.depth <= kMaxLazyDepth &&
+                    ElementCount(extents) > 2 * (a.size() + b.size());
   if (lazy) {
     LOWBIT_ASSIGN_OR_RETURN(a, SourceOperand(evaluator, a, 1, 0));
     LOWBIT_ASSIGN_OR_RETURN(b, SourceOperand(evaluator, b, 1, 0));
   }
   products.a = Stack(evaluator.loops(), a, transpose_a, batch);
   products.b = Stack(evaluator.loops(), b, transpose_b, batch);
-  return AsResult(call, lazy ? MultiplyLazily(evaluator, products) : Multiply(evaluator, products));
+  return AsResult(call, lazy ? MultiplyLazily(evaluator, products) : SumProducts(call, products));
 }
 
 // [groups, outputs, inputs * taps], counting the channels of one group.
@@ -139,7 +148,18 @@ absl::StatusOr<Tensor> ComputeConvolution(const Convolution& op, const KernelCal
       .b =
           std::make_shared<Patches>(evaluator, x, x.extents()[1] / op.groups, *axes, op.transposed),
       .bias = bias};
-  return AsResult(call, Multiply(evaluator, products));
+  return AsResult(call, SumProducts(call, products));
+}
+
+absl::StatusOr<Tensor> ComputeNarrowMatMul(const NarrowMatMul& op, const KernelCall& call) {
+  if (op.accumulator.overflow == Accumulator::Overflow::kWrap) return Unsupported("it wraps");
+  return ComputeMatMul(op.product, call);
+}
+
+absl::StatusOr<Tensor> ComputeNarrowConvolution(const NarrowConvolution& op,
+                                                const KernelCall& call) {
+  if (op.accumulator.overflow == Accumulator::Overflow::kWrap) return Unsupported("it wraps");
+  return ComputeConvolution(op.product, call);
 }
 
 }  // namespace
@@ -147,6 +167,8 @@ absl::StatusOr<Tensor> ComputeConvolution(const Convolution& op, const KernelCal
 void AddContractionKernels(KernelRegistry& registry) {
   AddKernel(registry, ComputeMatMul);
   AddKernel(registry, ComputeConvolution);
+  AddKernel(registry, ComputeNarrowMatMul);
+  AddKernel(registry, ComputeNarrowConvolution);
 }
 
 }  // namespace lowbit

@@ -212,7 +212,8 @@ absl::StatusOr<Tensor> Evaluator::Materialize(const Tensor& tensor) const {
 
 absl::StatusOr<Tensors> Evaluator::Run(const Graph& graph, absl::Span<const Tensor> inputs,
                                        const RunOptions& options) const {
-  LOWBIT_ASSIGN_OR_RETURN(Tensors results, Execution(*this, graph, options).Run(inputs));
+  LOWBIT_ASSIGN_OR_RETURN(Tensors results,
+                          Execution(*this, graph, options).Run(inputs, options.progress));
   LOWBIT_RETURN_IF_ERROR(MaterializeAll(*this, results));
   return results;
 }

@@ -21,6 +21,8 @@ struct RunOptions {
   NamedTensors* state = nullptr;
   // Sees the results of each node, parameters and constants too, and may replace them.
   std::function<absl::Status(NodeId, Tensors&)> observe;
+  // Hears, from Run, of the share of the nodes that are done.
+  ProgressCallback progress;
 };
 
 // Integer and elementwise results are the same bits on every CPU and for every number of threads.

@@ -35,6 +35,7 @@ void AddStructuredKernels(KernelRegistry& kernels) {
   AddReductionKernels(kernels);
   AddResamplingKernels(kernels);
   AddIndexingKernels(kernels);
+  AddThresholdKernel(kernels);
   AddRecurrentKernels(kernels);
   AddControlFlowKernels(kernels);
 }

@@ -11,6 +11,7 @@ void AddStructuredKernels(KernelRegistry& kernels);
 void AddReductionKernels(KernelRegistry& kernels);
 void AddResamplingKernels(KernelRegistry& kernels);  // Pooling and resizing.
 void AddIndexingKernels(KernelRegistry& kernels);
+void AddThresholdKernel(KernelRegistry& kernels);
 void AddRecurrentKernels(KernelRegistry& kernels);
 void AddControlFlowKernels(KernelRegistry& kernels);
 

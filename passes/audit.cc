@@ -124,10 +124,14 @@ class Auditor {
 
 std::optional<IntegerAudit> AuditIntegers(const Graph& lowered, const Target& target,
                                           const PassLog& log) {
-  if (!absl::c_linear_search(target.allow, kRescaleRewrite) && CodesApart(log) == 0) {
+  IntegerAudit audit;
+  for (const PassLog::Applied& applied : log.applied) {
+    audit.exact += applied.rewrite == kThresholdRewrite || applied.rewrite == "tabulate-chain";
+  }
+  if (!absl::c_linear_search(target.allow, kRescaleRewrite) &&
+      !absl::c_linear_search(target.allow, kThresholdRewrite) && CodesApart(log) == 0) {
     return std::nullopt;
   }
-  IntegerAudit audit;
   Auditor(log).Add(lowered, {}, audit);
   return audit;
 }

@@ -9,7 +9,7 @@
 
 namespace lowbit {
 
-// Absent unless `target` rescales in integers. Covers bodies too.
+// Absent unless `target` requantizes in integers. Covers bodies too.
 std::optional<IntegerAudit> AuditIntegers(const Graph& lowered, const Target& target,
                                           const PassLog& log);
 

@@ -14,6 +14,7 @@
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/passes/analysis/accumulator.h"
 #include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/analysis/widths.h"
 #include "lowbit/passes/audit.h"
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/rules/walk.h"
@@ -44,6 +45,7 @@ class LayerNames {
   // Whether it corrects a layer's sums for a zero point, repeats them, or only carries a scale.
   bool IsHelper(absl::string_view name) const {
     if (refused_.contains(name)) return false;  // No name may hide a float layer.
+    if (absl::EndsWith(name, "/window_sum")) return true;
     if (absl::ConsumeSuffix(&name, "/depthwise")) return scaled_.contains(name);
     for (const char* role : {"/input_sum", "/weight_sum", "/term_count", "/leak"}) {
       if (absl::ConsumeSuffix(&name, role)) return products_.contains(name);
@@ -96,7 +98,7 @@ LayerReport Describe(const Graph& graph, NodeId node, const Target& target) {
   };
   return {
       .name = graph.Label(node),
-      .op = std::string(graph.op(node).name()),
+      .op = std::string(WideForm(graph.op(node)).name()),
       .integer = operands.requantized || (holds_codes(operands.a) && holds_codes(operands.b)),
       .input = graph.element(operands.a),
       .weights = graph.element(operands.b),
@@ -110,10 +112,11 @@ int SignedBitsFor(const Interval& range) {
 }
 
 std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, const Ranges& ranges,
-                                              const LayerReport& layer) {
+                                              const LayerReport& layer, std::optional<int> bits) {
   const std::optional<Interval> range = layer.integer ? ranges.Sums(node) : std::nullopt;
   if (!range || !std::isfinite(range->high - range->low)) return std::nullopt;
   AccumulatorReport sums = {*range, SignedBitsFor(*range), HoldsExactly(layer.accumulator, *range)};
+  sums.fits = sums.fits && sums.bits <= bits.value_or(sums.bits);
   const LayerOperands operands = OperandsOfLayer(graph, node);
   if (graph.element(operands.a) == ElementType::kU8 &&
       graph.element(operands.b) == ElementType::kI8) {
@@ -124,20 +127,34 @@ std::optional<AccumulatorReport> DescribeSums(const Graph& graph, NodeId node, c
   return sums;
 }
 
-// Appends the sums of each product, in the order of ForEachNodeWithin.
-void CollectSums(const Graph& graph, const Ranges& ranges, const std::vector<int>& places,
-                 const Report& report, std::vector<std::optional<AccumulatorReport>>& sums) {
+struct ProductFacts {
+  std::optional<AccumulatorReport> sums;
+  LayerCost cost;
+};
+
+// Appends those of each product, in the order of ForEachNodeWithin.
+void CollectFacts(const Graph& graph, const Ranges& ranges, const std::vector<int>& places,
+                  const Report& report, std::vector<ProductFacts>& facts) {
   for (const NodeId node : graph.Order()) {
     if (IsContraction(graph.op(node))) {
-      const int place = places[sums.size()];
-      const bool listed = place >= 0 && place < std::ssize(report.layers);
-      sums.push_back(listed ? DescribeSums(graph, node, ranges, report.layers[place])
-                            : std::nullopt);
+      const int place = places[facts.size()];
+      facts.emplace_back();
+      if (place < 0 || place >= std::ssize(report.layers)) continue;
+      facts.back() = {
+          DescribeSums(graph, node, ranges, report.layers[place], report.accumulator_bits),
+          CostOfLayer(graph, ranges, node)};
     }
     for (const Body& body : graph.op(node).bodies()) {
-      CollectSums(*body.graph, ranges.OfBody(node, body), places, report, sums);
+      CollectFacts(*body.graph, ranges.OfBody(node, body), places, report, facts);
     }
   }
+}
+
+LayerCost Join(LayerCost a, const LayerCost& b) {
+  if (b.input.bits > a.input.bits) a.input = b.input;
+  if (b.weights.bits > a.weights.bits) a.weights = b.weights;
+  a.cost += b.cost;
+  return a;
 }
 
 // What holds for the accumulators of two parts of a layer.
@@ -200,13 +217,25 @@ bool Report::all_products_integer() const {
          absl::c_none_of(unknown_ops, [](const UnknownOp& op) { return op.may_hold_float_layer; });
 }
 
+std::optional<Cost> Report::TotalCost() const {
+  Cost total;
+  for (const LayerReport& layer : layers) {
+    if (!layer.cost) return std::nullopt;
+    total += layer.cost->cost;
+  }
+  return total;
+}
+
 int Report::integer_layers() const {
   return static_cast<int>(
       absl::c_count_if(layers, [](const LayerReport& layer) { return layer.integer; }));
 }
 
 Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
-  Report report = {.target = target.name, .log = std::move(log)};
+  Report report = {.target = target.name,
+                   .log = std::move(log),
+                   .saturates_pairs = target.saturates_pairs,
+                   .accumulator_bits = target.accumulator_bits};
   report.integer_only = AuditIntegers(lowered, target, report.log);
   const LayerNames names(lowered, report.log);
   const std::vector<int> places = PlaceProducts(lowered, names);
@@ -242,13 +271,15 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
 
 void AddAccumulators(const Graph& lowered, const Evaluator& evaluator, Report& report) {
   const std::vector<int> places = PlaceProducts(lowered, LayerNames(lowered, report.log));
-  std::vector<std::optional<AccumulatorReport>> sums;
-  CollectSums(lowered, Ranges(lowered, evaluator), places, report, sums);
+  std::vector<ProductFacts> facts;
+  CollectFacts(lowered, Ranges(lowered, evaluator), places, report, facts);
   int filled = 0;
   for (size_t i = 0; i < places.size(); ++i) {
     if (places[i] < 0 || places[i] >= std::ssize(report.layers)) continue;
-    std::optional<AccumulatorReport>& layer = report.layers[places[i]].sums;
-    layer = places[i] < filled ? Join(layer, sums[i]) : sums[i];
+    LayerReport& layer = report.layers[places[i]];
+    const auto& [sums, cost] = facts[i];
+    layer.sums = places[i] < filled ? Join(layer.sums, sums) : sums;
+    layer.cost = places[i] < filled && layer.cost ? Join(*layer.cost, cost) : cost;
     filled = std::max(filled, places[i] + 1);
   }
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "lowbit/passes/analysis/layer_cost.h"
 #include "lowbit/passes/rules/log.h"
 
 namespace lowbit {
@@ -31,6 +32,7 @@ struct LayerReport {
   Declined why;
   // For an integer layer whose sums have a known length, after AddAccumulators.
   std::optional<AccumulatorReport> sums;
+  std::optional<LayerCost> cost;  // After AddAccumulators.
 };
 
 // A node that lowbit only carries.
@@ -59,6 +61,7 @@ struct IntegerAudit {
 
   std::vector<Rescaled> rescaled;
   std::vector<FloatNode> float_nodes;
+  int exact = 0;  // The quantizers that became integer arithmetic with no loss.
 };
 
 struct Report {
@@ -71,17 +74,22 @@ struct Report {
   std::optional<IntegerAudit> integer_only;
   // Whether each float layer's hint names the rewrite that would lower it, if there is one.
   bool hints_name_rewrites = false;
+  // Those of the target.
+  bool saturates_pairs = false;
+  std::optional<int> accumulator_bits;
 
   int integer_layers() const;
   int float_layers() const { return static_cast<int>(layers.size()) - integer_layers(); }
   // Whether it is certain that no product is in float.
   bool all_products_integer() const;
+  // Of all layers. Absent before AddAccumulators.
+  std::optional<Cost> TotalCost() const;
 };
 
 // Reads no weights.
 Report MakeReport(const Graph& lowered, const Target& target, PassLog log);
 
-// Fills in LayerReport::sums, in a report that was made of `lowered`. Reads every weight.
+// Fills in LayerReport::sums and cost, in a report that was made of `lowered`. Reads every weight.
 void AddAccumulators(const Graph& lowered, const Evaluator& evaluator, Report& report);
 
 }  // namespace lowbit

@@ -29,6 +29,8 @@ struct LoadOptions {
   // With MapFile the weights are not copied, but nothing may overwrite a file while they live.
   FileReader read_file = [](const std::string& path) { return ReadFile(path); };
   const FormatRegistry* formats = nullptr;
+  // Whether the ops of qonnx stay opaque, so that they are written back as they are.
+  bool keep_qonnx = false;
 };
 
 struct SaveOptions {
@@ -41,6 +43,8 @@ struct SaveOptions {
   // Whether an ONNX file may hold ONNX Runtime's own operators, where they are quicker.
   bool runtime_operators = false;
   const FormatRegistry* formats = nullptr;
+  // Whether an ONNX file is for qonnx's tools: it states every type, and merges no constants.
+  bool for_qonnx = false;
 };
 
 struct SaveSummary {

@@ -5,6 +5,7 @@
 #include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -355,7 +356,7 @@ absl::StatusOr<Values> RequantizedConvolution::Decompose(Builder& builder, Value
 bool IsContraction(const Op& op) {
   return op.As<MatMul>() != nullptr || op.As<Convolution>() != nullptr ||
          op.As<Gemm>() != nullptr || op.As<RequantizedMatMul>() != nullptr ||
-         op.As<RequantizedConvolution>() != nullptr;
+         op.As<RequantizedConvolution>() != nullptr || AccumulatorOf(op) != nullptr;
 }
 
 void AddContractionOps(OpRegistry& registry) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lowbit/ir/ops/contraction.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/kernels/loops.h"
 #include "lowbit/passes/quantization/elements.h"
 
@@ -28,6 +29,7 @@ struct Form {
 };
 
 Form FormOf(const Op& op) {
+  if (AccumulatorOf(op) != nullptr) return FormOf(WideForm(op));
   if (const auto* convolution = op.As<Convolution>()) return {.convolution = *convolution};
   if (const auto* fused = op.As<RequantizedConvolution>()) {
     return {.convolution = Convolution{.window = fused->window, .groups = fused->groups}};

@@ -9,8 +9,10 @@
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/indexing.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/rescale.h"
+#include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/kernels/control_flow.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/grid.h"
@@ -136,6 +138,7 @@ PortMask Ranges::PortsFollowed(NodeId node, Depth depth) const {
   if (op.As<Convert>() || op.As<ShiftCodes>() || OnlyCenters(*graph_, node)) return {0};
   if (const Traits traits = op.traits(); traits.selects && traits.data.contains(0))
     return traits.values();
+  if (op.As<Where>() && IsInteger(graph_->element(graph_->output(node)))) return {1, 2};
   const bool computes = op.Is(kAdd) || op.Is(kSubtract) || op.Is(kMultiply);
   return computes && depth > kCodes && IsInteger(graph_->element(graph_->output(node)))
              ? PortMask{0, 1}
@@ -158,7 +161,8 @@ Ranges::Fact Ranges::OfWholeNumbers(ValueId value, Depth depth) const {
       const auto [a, b] = Factors(node, kCodes);
       range = AccumulatorRange(op, a, b, depth == kSums ? kAnyNumber : kNoNumber);
     }
-  } else if (!ports.empty() || op.As<Rescale>() || (op.As<Quantize>() && !IsTinyFloat(type))) {
+  } else if (!ports.empty() || op.As<Rescale>() || op.As<MultiThreshold>() || AccumulatorOf(op) ||
+             (op.As<Quantize>() && !IsTinyFloat(type))) {
     absl::InlinedVector<Interval, 4> operands;
     bool whole = true;
     for (const ValueId input : graph_->inputs(node)) {

@@ -1,6 +1,7 @@
 // An average is a sum of integers, whose count goes into the factor.
 #include <cmath>
 
+#include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/inference.h"
@@ -74,6 +75,25 @@ ValueId AddWindowSums(Patch& patch, ValueId x, const WindowAxis& axis, int along
   return sum;
 }
 
+// FINN has no unit for slices, but sums windows as a depthwise convolution with ones.
+ValueId AddWindowConvolution(Patch& patch, NodeId node, ValueId x, const WindowAxes& axes) {
+  Convolution op = {.groups = patch.shape(x)[1].value(), .type = ElementType::kI32};
+  Ints extents = {op.groups, 1};
+  for (const WindowAxis& axis : axes) {
+    const int64_t reach = (axis.output.value() - 1) * axis.stride + axis.span();
+    op.window.strides.push_back(axis.stride);
+    op.window.dilations.push_back(axis.dilation);
+    op.window.pads_begin.push_back(axis.pad_begin);
+    op.window.pads_end.push_back(std::max<int64_t>(reach - axis.pad_begin - axis.input.value(), 0));
+    extents.push_back(axis.kernel);
+  }
+  const Tensor ones =
+      Tensor::FromIntegers(ElementType::kI8, extents, Ints(ElementCount(extents), 1));
+  const ValueId sums = patch.Add(op, {x, patch.Constant(ones)});
+  patch.NameProducer(sums, absl::StrCat(patch.graph().Label(node), "/window_sum"));
+  return sums;
+}
+
 }  // namespace
 
 OrDeclined<LinearForm> LinearizePool(const Target& target, Patch& patch, NodeId node,
@@ -103,7 +123,9 @@ OrDeclined<LinearForm> LinearizePool(const Target& target, Patch& patch, NodeId 
   LOWBIT_ASSIGN_OR_DECLINE(LinearForm form, AddSummands(target, patch, data, Magnitude(counts),
                                                         AxisRange(2, shape.rank()), shape.rank()));
   Term& term = form.terms[0];
-  for (int i = 0; i < spatial; ++i) {
+  const bool convolves = target.dialect == Dialect::kFinn && shape[1].known();
+  if (convolves) term.integers = AddWindowConvolution(patch, node, term.integers, *axes);
+  for (int i = 0; i < spatial && !convolves; ++i) {
     term.integers = AddWindowSums(patch, term.integers, (*axes)[i], i + 2);
   }
   term.factor = term.factor / counts;

@@ -1,5 +1,6 @@
 #include "lowbit/passes/integer/fixed_point.h"
 
+#include <bit>
 #include <cmath>
 
 #include "lowbit/ir/ops/elementwise.h"
@@ -138,18 +139,21 @@ double DoubleRoundingError(const Param& shift, int multiplier_bits) {
   }));
 }
 
+Rescale RescaleOp(const Param& shift, int rank, const CodeSpace& space, int multiplier_bits) {
+  Quantize limits{.type = space.type};
+  SetCodes(limits, space.limits);
+  return {.type = space.type,
+          .shift = shift.ToTensor(ElementType::kI8, std::max(rank, shift.rank())),
+          .low = limits.low,
+          .high = limits.high,
+          .rounding = space.rounding,
+          .multiplier_bits = multiplier_bits};
+}
+
 Rounded AddRescale(Builder& builder, const Scaled& scaled, const CodeSpace& space,
                    int multiplier_bits) {
   const ValueId x = scaled.integers;
-  const int rank = std::max(builder.type(x).rank(), scaled.shift.rank());
-  Quantize limits{.type = space.type};
-  SetCodes(limits, space.limits);
-  const Rescale op{.type = space.type,
-                   .shift = scaled.shift.ToTensor(ElementType::kI8, rank),
-                   .low = limits.low,
-                   .high = limits.high,
-                   .rounding = space.rounding,
-                   .multiplier_bits = multiplier_bits};
+  const Rescale op = RescaleOp(scaled.shift, builder.type(x).rank(), space, multiplier_bits);
   const ValueId multiplier = AddParam(builder, scaled.multiplier, kI32, x);
   const ValueId zero = space.zero.Is(0) ? kNoValue : AddParam(builder, space.zero, kI32, x);
   const bool twice = space.rounding == Rescale::Rounding::kDouble;
@@ -212,6 +216,29 @@ OrDeclined<Rounded> AddRounded(Builder& builder, const LinearForm& form, const C
   const Scaled scaled = alone ? ScaleOneTerm(builder, form, *biased, space, shift)
                               : ScaleEachTerm(builder, form, shift);
   return AddRescale(builder, scaled, space, multiplier_bits);
+}
+
+ValueId ProposedRescale::AddTo(Builder& builder, ValueId n) const {
+  if (!bias.Is(0)) n = AddOffset(builder, n, bias, kI32);
+  const ValueId factor = AddParam(builder, multiplier, kI32, n);
+  return builder.Add(op, {n, factor, zero.Is(0) ? kNoValue : AddParam(builder, zero, kI32, n)});
+}
+
+std::optional<ProposedRescale> NearestRescale(const LinearForm& form, const CodeSpace& space,
+                                              int multiplier_bits) {
+  const std::optional<Biased> biased = RoundBias(form);
+  const Param& factor = form.terms.front().factor;
+  if (!biased || !factor.IsFinite()) return std::nullopt;
+  const Param shift = ShiftFor(factor, multiplier_bits);
+  if (shift.Hull().low < 1) return std::nullopt;
+  const Param multiplier = Nearest(factor * PowerOfTwo(shift));
+  // Two roundings depend on the length of the shift.
+  const Param spare = Param::Zip(multiplier, shift, [&](double m, double bits) {
+    const double zeros = std::countr_zero(static_cast<uint64_t>(std::abs(m)));
+    return space.rounding == Rescale::Rounding::kDouble ? 0 : std::min(zeros, bits - 1);
+  });
+  return ProposedRescale{biased->bias, multiplier / PowerOfTwo(spare), space.zero,
+                         RescaleOp(shift - spare, 0, space, multiplier_bits)};
 }
 
 OrDeclined<LinearForm> AddCollapsed(Builder& builder, const LinearForm& form, int bits,

@@ -49,6 +49,21 @@ struct Rounded {
 OrDeclined<Rounded> AddRounded(Builder& builder, const LinearForm& form, const CodeSpace& space,
                                int multiplier_bits);
 
+// clamp(round((n + bias) * multiplier / 2^shift) + zero), for an i32 n.
+struct ProposedRescale {
+  Param bias;
+  Param multiplier;
+  Param zero;
+  Rescale op;
+
+  ValueId AddTo(Builder& builder, ValueId n) const;
+};
+
+// The nearest such form of `form`, which has one term, with the shortest shift. Absent if none
+// fits.
+std::optional<ProposedRescale> NearestRescale(const LinearForm& form, const CodeSpace& space,
+                                              int multiplier_bits);
+
 // The same value as one term of i32 within 2^bits, with a positive factor and no zero or offset.
 OrDeclined<LinearForm> AddCollapsed(Builder& builder, const LinearForm& form, int bits,
                                     const Target& target);

@@ -14,6 +14,12 @@ OrDeclined<LinearForm> LinearizePool(const Target& target, Patch& patch, NodeId 
 OrDeclined<LinearForm> LinearizeReduction(const Target& target, Patch& patch, NodeId node,
                                           const LinearForm& data);
 
+// What the quantizer at `node` comes nearest to, as a function of the sum of `weighted`, whose
+// factors are whole weights. That sum lies in `range`. Nothing says that it gives the same codes.
+std::optional<ProposedRescale> ProposeRescale(const RuleContext& context, NodeId node,
+                                              absl::Span<const Term> weighted,
+                                              const Interval& range);
+
 Declined DeclineFloatOp(const Graph& graph, NodeId node);
 
 }  // namespace lowbit

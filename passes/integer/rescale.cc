@@ -99,24 +99,51 @@ OrDeclined<Encoder> EncoderOf(const RuleContext& context, NodeId node) {
       .hint = "calibrate it, so that its scale is fixed and not 0"};
 }
 
-}  // namespace
+// The input of a quantizer in its own steps, and the codes that it is rounded to.
+struct InSteps {
+  LinearForm form;
+  CodeSpace space;
+};
 
-absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId node) {
+OrDeclined<InSteps> LinearizeQuantizer(const RuleContext& context, Patch& patch, NodeId node) {
   const Graph& graph = context.graph;
   ValueId x = graph.input(node, 0);
-  if (!ComesFromCodes(context, x)) return NoMatch{};
   LOWBIT_ASSIGN_OR_DECLINE(Encoder encoder, EncoderOf(context, node));
   if (const std::optional<Interval> bounds = ClampLimits(graph, graph.producer(x));
       bounds && encoder.AbsorbClamp(*bounds)) {
     x = graph.input(x, 0);
   }
-  Patch patch(graph);
   LOWBIT_ASSIGN_OR_DECLINE(const LinearForm form, Linearize(context, patch, x));
-  LOWBIT_ASSIGN_OR_DECLINE(
-      const Rounded rounded,
-      AddRounded(patch, form.Times(encoder.gain).Plus({.offset = encoder.offset}), encoder.space,
-                 context.target.multiplier_bits));
-  if (const Interval& codes = encoder.space.limits;
+  return InSteps{form.Times(encoder.gain).Plus({.offset = encoder.offset}), encoder.space};
+}
+
+}  // namespace
+
+std::optional<ProposedRescale> ProposeRescale(const RuleContext& context, NodeId node,
+                                              absl::Span<const Term> weighted,
+                                              const Interval& range) {
+  if (!IsQuantizer(context.graph, node)) return std::nullopt;
+  Patch scratch(context.graph);
+  const OrDeclined<InSteps> found = LinearizeQuantizer(context, scratch, node);
+  const auto* steps = std::get_if<InSteps>(&found);
+  if (steps == nullptr || steps->form.terms.size() != weighted.size()) return std::nullopt;
+  Param offset = steps->form.offset;
+  for (const Term& term : steps->form.terms) offset = offset - term.factor * term.zero;
+  const Term& first = steps->form.terms.front();
+  const auto same = std::ranges::find(weighted, first.integers, &Term::integers);
+  const Param factor = first.factor / (same != weighted.end() ? *same : weighted.front()).factor;
+  return NearestRescale({{{kNoValue, range, factor}}, offset}, steps->space,
+                        context.target.multiplier_bits);
+}
+
+absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  if (!ComesFromCodes(context, graph.input(node, 0))) return NoMatch{};
+  Patch patch(graph);
+  LOWBIT_ASSIGN_OR_DECLINE(const InSteps steps, LinearizeQuantizer(context, patch, node));
+  LOWBIT_ASSIGN_OR_DECLINE(const Rounded rounded, AddRounded(patch, steps.form, steps.space,
+                                                             context.target.multiplier_bits));
+  if (const Interval& codes = steps.space.limits;
       rounded.error > std::max(codes.high - codes.low, 1.0)) {
     return Declined{
         .code = "rescale-too-coarse",

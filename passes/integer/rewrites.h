@@ -18,9 +18,17 @@ absl::StatusOr<Outcome> RaiseQuantizer(const RuleContext& context, NodeId node);
 absl::StatusOr<Outcome> TabulateChain(const RuleContext& context, NodeId node);
 absl::StatusOr<Outcome> RescaleInIntegers(const RuleContext& context, NodeId node);
 
+// These two also at a MultiThreshold of floats, and at the Where of a 1-bit quantizer.
+absl::StatusOr<Outcome> ThresholdInIntegers(const RuleContext& context, NodeId node);
+absl::StatusOr<Outcome> ThresholdFloats(const RuleContext& context, NodeId node);
+
+// Tried at each contraction.
+absl::StatusOr<Outcome> NarrowAccumulator(const RuleContext& context, NodeId node);
+
 // Tried at each Binary.
 absl::StatusOr<Outcome> CompareInIntegers(const RuleContext& context, NodeId node);
 
 inline constexpr absl::string_view kRescaleRewrite = "rescale-in-integers";
+inline constexpr absl::string_view kThresholdRewrite = "threshold-in-integers";
 
 }  // namespace lowbit

@@ -7,6 +7,7 @@
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/analysis/widths.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/grid.h"
 #include "lowbit/passes/rules/walk.h"
@@ -149,15 +150,18 @@ struct Choice {
 };
 
 // Prefers, in this order: no wider type than needed, a zero point that the op can take whole, and
-// leaving the codes as they are.
+// leaving the codes as they are, in their own type or a narrower one. Then the profile's order
+// counts.
 std::optional<Choice> ChooseType(const PortProfile& profile, ElementType stored,
-                                 const Interval& range, const Param& zero, bool only_unsigned) {
+                                 const Interval& range, const Param& zero, bool only_unsigned,
+                                 bool bipolar) {
   std::optional<Choice> best;
   int best_cost = 0;
   const Interval zeros = zero.Hull();
   const int usual_bits = std::max(8, IsInteger(stored) ? BitWidth(stored) : 0);
   for (const CodeType& type : profile.types) {
-    if (only_unsigned && type.is_signed) continue;
+    if ((only_unsigned && type.is_signed) || (type.is_bipolar() && !bipolar)) continue;
+    const bool narrows = IsInteger(stored) && BitWidth(type.storage()) < BitWidth(stored);
     const Interval room = type.range();
     const double half = (room.high - room.low + 1) / 2;
     for (const double offset :
@@ -169,7 +173,7 @@ std::optional<Choice> ChooseType(const PortProfile& profile, ElementType stored,
           profile.zero_points != ZeroPoints::kAny && !allowed.Contains(zeros + shift);
       const int cost = 4 * static_cast<int>(type.bits > usual_bits) +
                        2 * static_cast<int>(corrected) +
-                       static_cast<int>(offset != 0 || type.storage() != stored);
+                       static_cast<int>(offset != 0 || (type.storage() != stored && !narrows));
       if (!best || cost < best_cost) {
         best = {type, offset};
         best_cost = cost;
@@ -234,12 +238,16 @@ OrDeclined<LayerOperand> FitOperand(const RuleContext& context, const Layer& lay
     operand.range = RangeOf(stored);  // The zero point takes the same shift.
   }
   const Param zero = SnapToCodes(operand.excess);
-  std::optional<Choice> choice = ChooseType(profile, stored, operand.range, zero, only_unsigned);
+  const bool bipolar = std::ranges::any_of(profile.types, &CodeType::is_bipolar) &&
+                       IsBipolar(graph, context.ranges, operand.codes);
+  std::optional<Choice> choice =
+      ChooseType(profile, stored, operand.range, zero, only_unsigned, bipolar);
   const Tensor* weights = graph.constant(operand.codes);
   if (weights != nullptr && operand.runtime_zero == kNoValue &&
-      (!choice || BitWidth(stored) > kMaxCodeBits)) {
+      (!choice || BitWidth(stored) > kMaxCodeBits ||
+       profile.types.front().bits < BitWidth(stored))) {
     operand.range = ScanCodes(*weights).value_or(operand.range);
-    choice = ChooseType(profile, stored, operand.range, zero, only_unsigned);
+    choice = ChooseType(profile, stored, operand.range, zero, only_unsigned, bipolar);
   }
   if (!choice) return DeclineType(context, layer, port, profile, operand.range);
 

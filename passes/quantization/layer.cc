@@ -174,8 +174,10 @@ std::optional<Declined> CheckNotKept(const RuleContext& context, NodeId layer) {
 
 LayerOperands OperandsOfLayer(const Graph& graph, NodeId layer) {
   const auto in = [&](int port) { return graph.input(layer, port); };
-  if (graph.Match<MatMul>(layer)) return {in(0), in(1), in(2), in(3)};
-  if (graph.Match<Convolution>(layer)) return {in(0), in(1), in(3), in(4), in(2)};
+  if (graph.Match<MatMul>(layer) || graph.Match<NarrowMatMul>(layer))
+    return {in(0), in(1), in(2), in(3)};
+  if (graph.Match<Convolution>(layer) || graph.Match<NarrowConvolution>(layer))
+    return {in(0), in(1), in(3), in(4), in(2)};
   if (graph.Match<Gemm>(layer)) return {in(0), in(1)};
   using enum requantized::Port;
   return {in(kA), in(kB), in(kAZero), in(kBZero), in(kBias), /*requantized=*/true};

@@ -88,7 +88,7 @@ std::optional<Levels> LevelsToSplit(const RuleContext& context, NodeId node) {
 }
 
 bool Holds(const CodeType& type, int64_t level_count) {
-  return type.bits <= 16 && level_count <= (int64_t{1} << type.bits);
+  return type.bits <= 16 && !type.is_bipolar() && level_count <= (int64_t{1} << type.bits);
 }
 
 std::optional<CodeType> ChooseCodeType(absl::Span<const CodeType> types, const Levels& levels) {

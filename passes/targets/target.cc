@@ -116,13 +116,22 @@ absl::Status Read(const Entry& entry, Rescale::Rounding& out) {
                      {"double", Rescale::Rounding::kDouble}});
 }
 
-absl::Status ReadMultiplierBits(const Entry& profile, int& out) {
-  if (!profile.json.contains("multiplier_bits")) return absl::OkStatus();
-  const Entry entry = profile.Member("multiplier_bits");
-  constexpr int kLeast = Rescale::kMinMultiplierBits;
-  constexpr int kMost = Rescale::kMaxMultiplierBits;
-  if (!entry.json.is_number_integer() || entry.json < kLeast || entry.json > kMost) {
-    return entry.Expected(absl::StrCat("a whole number from ", kLeast, " to ", kMost));
+absl::Status Read(const Entry& entry, std::optional<Accumulator::Overflow>& out) {
+  using enum Accumulator::Overflow;
+  return ReadChoice(entry, out.emplace(), {{"wrap", kWrap}, {"saturate", kSaturate}});
+}
+
+absl::Status Read(const Entry& entry, Dialect& out) {
+  return ReadChoice(entry, out, {{"onnx", Dialect::kOnnx}, {"finn", Dialect::kFinn}});
+}
+
+// Leaves `out` as it is if `profile` lacks the key.
+template <typename T>
+absl::Status ReadBits(const Entry& profile, const char* name, int least, int most, T& out) {
+  if (!profile.json.contains(name)) return absl::OkStatus();
+  const Entry entry = profile.Member(name);
+  if (!entry.json.is_number_integer() || entry.json < least || entry.json > most) {
+    return entry.Expected(absl::StrCat("a whole number from ", least, " to ", most));
   }
   out = entry.json.get<int>();
   return absl::OkStatus();
@@ -132,10 +141,10 @@ absl::Status Read(const Entry& entry, CodeType& out) {
   const std::string word = Keyword(entry);
   out.is_signed = word.starts_with('i');
   const bool parsed = !word.empty() && absl::SimpleAtoi(word.substr(1), &out.bits);
-  if (parsed && ToString(out) == word && ((out.bits >= 2 && out.bits <= 16) || word == "i32")) {
+  if (parsed && ToString(out) == word && ((out.bits >= 1 && out.bits <= 16) || word == "i32")) {
     return absl::OkStatus();
   }
-  return entry.Expected("u2 to u16, i2 to i16, or i32");
+  return entry.Expected("u1 to u16, i1 to i16, or i32");
 }
 
 // Ops that share their ports.
@@ -216,6 +225,29 @@ absl::Status ReadRewrites(const Entry& profile, Target& target) {
   return absl::OkStatus();
 }
 
+absl::Status ReadAccumulator(const Entry& profile, Target& target) {
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "accumulator", target.accumulator));
+  LOWBIT_RETURN_IF_ERROR(ReadBits(profile, "accumulator_bits", Accumulator::kMinBits,
+                                  Accumulator::kMaxBits, target.accumulator_bits));
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "overflow", target.overflow));
+  if (target.overflow) target.allow.emplace_back(kNarrowRewrite);
+  if (!target.accumulator_bits) {
+    return target.overflow ? Invalid("overflow: this key needs accumulator_bits")
+                           : absl::OkStatus();
+  }
+  if (!target.update_precisions)
+    return Invalid("accumulator_bits: this key needs update_precisions");
+  if (IsInteger(target.accumulator) && *target.accumulator_bits <= BitWidth(target.accumulator)) {
+    return absl::OkStatus();
+  }
+  if (profile.json.contains("accumulator") || !IsInteger(target.accumulator)) {
+    return Invalid("accumulator_bits: an accumulator of ", ToString(target.accumulator),
+                   " is no integer of ", *target.accumulator_bits, " bits");
+  }
+  target.accumulator = ElementType::kI64;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Target> ReadBase(const Entry& profile) {
   if (!profile.json.contains("base")) return Target();
   std::string name;
@@ -233,20 +265,23 @@ absl::StatusOr<Target> ReadProfile(const Entry& profile) {
   LOWBIT_RETURN_IF_ERROR(
       CheckKeys(profile,
                 {"version", "name", "base", "update_precisions", "dequantize", "activation_types",
-                 "accumulator", "saturates_pairs", "depthwise_saturates", "assumes_vnni",
-                 "runtime_operators", "multiplier_bits", "rounding", "ops", "allow", "skip"},
+                 "accumulator", "accumulator_bits", "overflow", "dialect", "saturates_pairs",
+                 "depthwise_saturates", "assumes_vnni", "runtime_operators", "multiplier_bits",
+                 "rounding", "ops", "allow", "skip"},
                 {"version", "name"}));
   LOWBIT_ASSIGN_OR_RETURN(Target target, ReadBase(profile));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "name", target.name));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "update_precisions", target.update_precisions));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "dequantize", target.dequantize));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "activation_types", target.activation_types));
-  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "accumulator", target.accumulator));
+  LOWBIT_RETURN_IF_ERROR(ReadAccumulator(profile, target));
+  LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "dialect", target.dialect));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "saturates_pairs", target.saturates_pairs));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "depthwise_saturates", target.depthwise_saturates));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "assumes_vnni", target.assumes_vnni));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "runtime_operators", target.runtime_operators));
-  LOWBIT_RETURN_IF_ERROR(ReadMultiplierBits(profile, target.multiplier_bits));
+  LOWBIT_RETURN_IF_ERROR(ReadBits(profile, "multiplier_bits", Rescale::kMinMultiplierBits,
+                                  Rescale::kMaxMultiplierBits, target.multiplier_bits));
   LOWBIT_RETURN_IF_ERROR(ReadMember(profile, "rounding", target.rounding));
   LOWBIT_RETURN_IF_ERROR(ReadOps(profile, target));
   LOWBIT_RETURN_IF_ERROR(ReadRewrites(profile, target));
@@ -279,7 +314,14 @@ absl::StatusOr<Json> ParseJson(absl::string_view text) {
 
 }  // namespace
 
+CodeType CodeType::Holding(const Interval& codes) {
+  CodeType type = {codes.low < 0 ? 2 : 1, codes.low < 0};
+  while (type.bits < 64 && !type.range().Contains(codes)) ++type.bits;
+  return type;
+}
+
 Interval CodeType::range() const {
+  if (is_bipolar()) return {-1, 1};
   const double count = std::ldexp(1.0, bits);
   return is_signed ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
 }
@@ -296,6 +338,10 @@ std::string ToString(const CodeType& type) {
 
 bool PortProfile::Accepts(ElementType type) const {
   return std::ranges::any_of(types, [&](const CodeType& code) { return code.storage() == type; });
+}
+
+Interval Target::AccumulatorRange() const {
+  return accumulator_bits ? Accumulator{*accumulator_bits}.range() : RangeOf(accumulator);
 }
 
 const PortProfile& Target::port(absl::string_view op, int index) const {

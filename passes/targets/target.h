@@ -2,20 +2,26 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "lowbit/ir/element_type.h"
+#include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/ir/ops/rescale.h"
 #include "lowbit/ir/status.h"
 
 namespace lowbit {
 
-// Integers of 2 to 16 bits, or of 32 for accumulators.
+// Integers of 1 to 16 bits, or of 32 for accumulators. As in QONNX, one signed bit means -1 and 1.
 struct CodeType {
   int bits = 8;
   bool is_signed = false;
 
+  // The narrowest that holds all whole numbers in `codes`: unsigned, unless one is negative.
+  static CodeType Holding(const Interval& codes);
+
+  bool is_bipolar() const { return bits == 1 && is_signed; }
   Interval range() const;
   ElementType storage() const;  // The narrowest element type that holds them.
   bool operator==(const CodeType&) const = default;
@@ -38,6 +44,12 @@ struct PortProfile {
 };
 
 enum class Spelling : uint8_t { kDequantize, kConvertSubtractMultiply, kScaleShift };
+
+// The ops that an ONNX file uses for quantization.
+enum class Dialect : uint8_t { kOnnx, kQonnx, kFinn };
+
+// A profile with an `overflow` allows it.
+inline constexpr absl::string_view kNarrowRewrite = "narrow-accumulator";
 
 struct Target {
   std::string name;
@@ -65,7 +77,13 @@ struct Target {
   // Rewrites to turn on and off, as if the user had.
   std::vector<std::string> allow;
   std::vector<std::string> skip;
+  // The width of the register in which a layer sums, if it is narrower than `accumulator`, and what
+  // happens beyond it. Without `overflow`, a layer must be proved to fit.
+  std::optional<int> accumulator_bits;
+  std::optional<Accumulator::Overflow> overflow;
+  Dialect dialect = Dialect::kOnnx;
 
+  Interval AccumulatorRange() const;
   const PortProfile& port(absl::string_view op, int index) const;
 };
 

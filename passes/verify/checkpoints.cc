@@ -5,6 +5,7 @@
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/rescale.h"
+#include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/passes/analysis/ranges.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/layer.h"
@@ -51,6 +52,8 @@ std::optional<Interval> CodesMade(const Graph& graph, NodeId node,
                                   const std::optional<Interval>& open) {
   const Op& op = graph.op(node);
   if (const auto* quantize = op.As<Quantize>()) return quantize->codes();
+  if (const auto* unit = op.As<MultiThreshold>())
+    return unit->codes(operands[1].value.type().shape);
   if (op.As<FakeQuantize>()) {
     if (!IsInteger(type)) return std::nullopt;
     return Hull(HullOf(operands[3].value), HullOf(operands[4].value));
@@ -101,7 +104,8 @@ ValueId FollowCodes(const Graph& graph, ValueId value, Interval& codes) {
 
 bool PartOfQuantizer(const Op& op) {
   return op.As<Quantize>() || op.As<Dequantize>() || op.As<FakeQuantize>() || op.As<Convert>() ||
-         op.As<ShiftCodes>() || op.As<DynamicQuantize>() || op.As<Rescale>();
+         op.As<ShiftCodes>() || op.As<DynamicQuantize>() || op.As<Rescale>() ||
+         op.As<MultiThreshold>();
 }
 
 bool MovesCodes(const Op& op) { return op.preserves_codes() && !op.traits().clamps(); }

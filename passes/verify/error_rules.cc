@@ -7,6 +7,7 @@
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/resize.h"
+#include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/passes/analysis/accumulator.h"
 
 namespace lowbit {
@@ -33,6 +34,7 @@ class ErrorRules {
     if (const auto* binary = op_.As<Binary>()) return OfBinary(*binary);
     if (op_.As<Convert>() && Rounds(op_, in(0).value.element())) return OfStaircase(Error(0), {});
     if (op_.As<Convert>() || op_.As<ShiftCodes>() || op_.As<Clamp>()) return OfSelection();
+    if (op_.As<MultiThreshold>()) return OfStaircase(Error(0), {Real(1)});
     if (op_.As<Where>()) return OfWhere();
     if (op_.As<MatMul>() || op_.As<Convolution>()) return OfContraction();
     if (op_.traits().copies) return OfCopy();
@@ -381,11 +383,11 @@ bool HasErrorRule(const Op& op) {
   return op.As<FakeQuantize>() || op.As<ScaleShift>() || op.As<Unary>() || op.As<Binary>() ||
          op.As<Convert>() || op.As<ShiftCodes>() || op.As<Clamp>() || op.As<Where>() ||
          op.As<MatMul>() || op.As<Convolution>() || op.As<Pool>() || op.As<Resize>() ||
-         op.traits().selects;
+         op.As<MultiThreshold>() || op.traits().selects;
 }
 
 bool Rounds(const Op& op, ElementType data) {
-  if (op.As<Quantize>() || op.As<FakeQuantize>()) return true;
+  if (op.As<Quantize>() || op.As<FakeQuantize>() || op.As<MultiThreshold>()) return true;
   if (Roundoff(data) == 0) return false;
   if (const auto* convert = op.As<Convert>()) return Roundoff(convert->type) == 0;
   if (const auto* binary = op.As<Binary>()) return binary->compares();

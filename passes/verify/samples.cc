@@ -4,11 +4,12 @@
 #include <random>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_join.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/thresholds.h"
+#include "lowbit/passes/analysis/stacks.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/rules/walk.h"
 
@@ -24,12 +25,6 @@ constexpr double kSearchWork = 0x1p30;
 constexpr int64_t kMostTrials = 4096;
 // As attention is quadratic, a modest input can make a tensor that no memory holds.
 constexpr int64_t kMostPositions = 1 << 22;
-
-std::vector<std::string> ParameterNames(const Graph& graph) {
-  std::vector<std::string> names;
-  for (const NodeId node : graph.parameters()) names.push_back(graph.name(graph.output(node)));
-  return names;
-}
 
 // The hull of a small constant, which may stand behind a Convert or the like.
 std::optional<Interval> ConstantHull(const Graph& graph, ValueId start) {
@@ -56,6 +51,7 @@ std::optional<Interval> RangeReadBy(const Graph& graph, Use use) {
   if (const auto* quantize = graph.Match<Quantize>(use.node)) {
     return (quantize->codes() - second.value_or(Interval{})) * *first;
   }
+  if (graph.Match<MultiThreshold>(use.node)) return first;
   if (graph.Match<FakeQuantize>(use.node) && second) return Hull(*first, *second);
   return std::nullopt;
 }
@@ -183,59 +179,16 @@ absl::StatusOr<Tensor> Seeded(const Graph& graph, ValueId input, const Sizes& si
   return tensor;
 }
 
-// The samples that `given` holds for a parameter of `type`.
-absl::StatusOr<Tensors> Unstack(const Tensor& given, const TensorType& type,
-                                const Evaluator& evaluator) {
-  const Array all = Array(evaluator, given)
-                        .As(type.element == ElementType::kUnknown ? given.element() : type.element);
-  LOWBIT_ASSIGN_OR_RETURN(const Tensor whole, all.Materialize());
-  if (Merge(type, whole.type()).ok()) return Tensors{whole};
-  Ints extents = whole.extents();
-  if (whole.rank() == type.rank() + 1) {
-    extents.erase(extents.begin());
-  } else if (whole.rank() > 0 && type.rank() > 0 && type.shape[0].known()) {
-    extents[0] = type.shape[0].value();
-  }
-  const int64_t size = ElementCount(extents);
-  if (!Merge(type, {whole.element(), Shape(extents)}).ok() || whole.size() == 0 || size == 0 ||
-      whole.size() % size != 0) {
-    return Invalid("it is ", ToString(given.type()), "; expected ", ToString(type),
-                   ", or several of those stacked");
-  }
-  Tensors parts;
-  const Array rows = Array(evaluator, whole).Reshaped({whole.size() / size, size});
-  for (int64_t row = 0; row < whole.size() / size; ++row) {
-    const Array part = rows.Apply(Gather{}, {Array(evaluator, Tensor::List({row}))});
-    LOWBIT_ASSIGN_OR_RETURN(parts.emplace_back(), part.Reshaped(extents).Materialize());
-  }
-  return parts;
-}
-
-// Appends the runs that `given` holds. An input with one sample serves them all.
+// Appends the runs that `given` holds.
 absl::Status AppendGiven(const Graph& graph, const NamedTensors& given, const Evaluator& evaluator,
                          std::vector<Tensors>& samples) {
-  const std::vector<std::string> names = ParameterNames(graph);
-  std::vector<Tensors> columns(names.size());
-  size_t runs = 1;
-  for (const auto& [name, tensor] : given) {
-    const size_t index = absl::c_find(names, name) - names.begin();
-    if (index == names.size()) {
-      return Invalid("there is no input named ", name,
-                     "; the inputs are: ", absl::StrJoin(names, ", "));
-    }
-    const TensorType& type = graph.type(graph.output(graph.parameters()[index]));
-    absl::StatusOr<Tensors> parts = Unstack(tensor, type, evaluator);
-    if (!parts.ok()) return Within(absl::StrCat("input ", name), parts.status());
-    if (parts->size() > 1 && runs > 1 && parts->size() != runs) {
-      return Invalid("input ", name, " has ", parts->size(), " samples, but another has ", runs);
-    }
-    runs = std::max(runs, parts->size());
-    columns[index] = *std::move(parts);
-  }
-  for (size_t run = 0; run < runs; ++run) {
-    Tensors& sample = samples.emplace_back();
-    for (const Tensors& column : columns) {
-      sample.push_back(column.empty() ? Tensor() : column[run % column.size()]);
+  LOWBIT_ASSIGN_OR_RETURN(const Stacks stacks, Stacks::Of(graph, given));
+  for (int64_t run = 0; run < stacks.runs(); ++run) {
+    LOWBIT_ASSIGN_OR_RETURN(samples.emplace_back(), stacks.Inputs(run));
+    for (size_t i = 0; Tensor & input : samples.back()) {
+      const ElementType type = graph.element(graph.output(graph.parameters()[i++]));
+      if (!input || type == ElementType::kUnknown) continue;
+      LOWBIT_ASSIGN_OR_RETURN(input, Array(evaluator, input).As(type).Materialize());
     }
   }
   return absl::OkStatus();

@@ -47,6 +47,8 @@ struct Plan {
 
 // Profiles that the built-in ones do not cover.
 constexpr absl::string_view kOtherTargets[] = {
+    R"({"version": 1, "name": "short", "base": "thresholds", "accumulator_bits": 12, )"
+    R"("overflow": "saturate"})",
     R"({"version": 1, "name": "plain", "base": "generic"})",
     R"({"version": 1, "name": "reals", "base": "generic", "update_precisions": false})",
     R"({"version": 1, "name": "narrow", "base": "generic", "dequantize": "dequantize", )"

@@ -48,7 +48,7 @@ std::vector<std::string> Advise(const Graph& lowered, const Report& report, cons
                                 Format format) {
   std::vector<std::string> lines;
   const bool unguarded = format == Format::kOnnx
-                             ? !target.saturates_pairs
+                             ? !target.saturates_pairs && target.dialect == Dialect::kOnnx
                              : format == Format::kOpenVino && target.assumes_vnni;
   if (const int count = unguarded ? CountSaturating(lowered) : 0) {
     lines.push_back(

@@ -29,6 +29,21 @@ Json Sums(const std::optional<AccumulatorReport>& sums) {
           {"pairs_can_saturate", OrNull(sums->pairs_can_saturate)}};
 }
 
+Json Describe(const Cost& cost) {
+  return {{"macs", OrNull(cost.macs)},
+          {"bit_operations", OrNull(cost.bit_operations)},
+          {"weights", cost.weights},
+          {"zero_weights", cost.zero_weights},
+          {"weight_bits", cost.weight_bits}};
+}
+
+Json Widths(const LayerCost& layer) {
+  const auto describe = [](const TrueWidth& width) {
+    return Json{{"type", width.type}, {"bits", width.bits}};
+  };
+  return {{"input", describe(layer.input)}, {"weights", describe(layer.weights)}};
+}
+
 Json Layers(const Report& report) {
   Json layers = Json::array();
   for (const LayerReport& layer : report.layers) {
@@ -39,6 +54,8 @@ Json Layers(const Report& report) {
                       {"weights", std::string(ToString(layer.weights))},
                       {"accumulator", std::string(ToString(layer.accumulator))},
                       {"sums", Sums(layer.sums)},
+                      {"widths", layer.cost ? Widths(*layer.cost) : Json()},
+                      {"cost", layer.cost ? Describe(layer.cost->cost) : Json()},
                       {"why", layer.integer ? Json() : Refusal(layer.rewrite, layer.why)}});
   }
   return layers;
@@ -128,7 +145,7 @@ Json Describe(const IntegerAudit& audit) {
   for (const IntegerAudit::FloatNode& node : audit.float_nodes) {
     floats.push_back({{"name", node.name}, {"op", node.op}, {"reason", node.reason}});
   }
-  return {{"rescaled", rescaled}, {"float_nodes", floats}};
+  return {{"exact", audit.exact}, {"rescaled", rescaled}, {"float_nodes", floats}};
 }
 
 Json Input(const Lowering& lowering) {
@@ -147,6 +164,7 @@ Json Output(const Lowering& lowering) {
 
 std::string JsonReport(const Lowering& lowering) {
   const Report& report = lowering.report;
+  const std::optional<Cost> cost = report.TotalCost();
   const Json json = {
       {"version", kVersion},
       {"input", Input(lowering)},
@@ -156,6 +174,7 @@ std::string JsonReport(const Lowering& lowering) {
       {"integer_layers", report.integer_layers()},
       {"float_layers", report.float_layers()},
       {"layers", Layers(report)},
+      {"cost", cost ? Describe(*cost) : Json()},
       {"float_cells", report.float_cells},
       {"unknown_ops", UnknownOps(report)},
       {"integer_only", report.integer_only ? Describe(*report.integer_only) : Json()},

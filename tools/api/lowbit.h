@@ -6,6 +6,8 @@
 
 #include "lowbit/ir/formats/formats.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/tools/api/data_sets.h"
+#include "lowbit/tools/api/dialects.h"
 #include "lowbit/tools/api/lowering.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/tensor_files.h"

@@ -2,9 +2,12 @@
 
 #include <array>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "lowbit/passes/integer/rewrites.h"
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/tools/api/advice.h"
+#include "lowbit/tools/api/dialects.h"
 #include "lowbit/tools/api/hints.h"
 #include "lowbit/tools/api/reports.h"
 #include "lowbit/tools/api/tensor_files.h"
@@ -29,7 +32,13 @@ absl::StatusOr<PassOptions> CheckOptions(const Lowering& files, const LowerOptio
   LOWBIT_ASSIGN_OR_RETURN(const Format format, path.empty()
                                                    ? Format::kOnnx
                                                    : FormatOf(path, FormatsFor(options, pipeline)));
-  return WithTarget(options.rewrites, options.target, format);
+  LOWBIT_ASSIGN_OR_RETURN(PassOptions passes, WithTarget(options.rewrites, options.target, format));
+  // An exact graph must stay exact in ONNX Runtime, whatever the CPU.
+  Target& target = passes.target;
+  target.saturates_pairs |= !files.output.empty() && format == Format::kOnnx &&
+                            target.dialect == Dialect::kOnnx && !target.assumes_vnni &&
+                            absl::c_linear_search(target.allow, kThresholdRewrite);
+  return passes;
 }
 
 // Empty if nothing is float that the target wants in integers.
@@ -50,6 +59,16 @@ std::string ObjectToFloat(const Report& report) {
   if (!report.integer_only || report.integer_only->float_nodes.empty()) return "";
   return absl::StrCat("integers are required, but ", report.integer_only->float_nodes.front().name,
                       " computes in float between quantizers");
+}
+
+// A layer that arrives in integers is never refused, so it may be too wide.
+std::string ObjectToWideSums(const Report& report) {
+  for (const LayerReport& layer : report.layers) {
+    if (layer.sums && layer.sums->fits) continue;
+    return absl::StrCat("the sums of ", layer.name, " are not proved to fit ",
+                        report.accumulator_bits.value_or(0), " bits");
+  }
+  return "";
 }
 
 absl::Status CheckOutputs(const Lowering& lowering, const std::string& report,
@@ -74,9 +93,13 @@ absl::Status LowerAndCheck(Lowering& lowering, const PassOptions& passes,
   const bool hints = thorough || options.require_integer || AreHintsCheap(graph);
   const Graph original = options.verify || hints ? graph : Graph();
   LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
-  if (thorough) AddAccumulators(graph, pipeline.evaluator(), lowering.report);
+  const bool has_budget =
+      options.require_integer && passes.target.accumulator_bits && !passes.target.overflow;
+  if (thorough || has_budget) AddAccumulators(graph, pipeline.evaluator(), lowering.report);
   if (hints) LOWBIT_RETURN_IF_ERROR(AddRewriteHints(original, passes, pipeline, lowering.report));
   if (options.require_integer) lowering.rejection = ObjectToFloat(lowering.report);
+  if (has_budget && lowering.rejection.empty())
+    lowering.rejection = ObjectToWideSums(lowering.report);
   if (!options.verify) return Tell(pipeline.evaluator().progress());
   verification.log = &lowering.report.log;
   LOWBIT_ASSIGN_OR_RETURN(
@@ -108,8 +131,12 @@ absl::Status LowerAndSave(Lowering& lowering, const PassOptions& passes,
   save.runtime_operators |= passes.target.runtime_operators;
   if (!save.progress) save.progress = pipeline.evaluator().progress();
   if (!lowering.output.empty() && lowering.rejection.empty()) {
-    LOWBIT_ASSIGN_OR_RETURN(lowering.saved, Save(lowering.model, lowering.output, save));
     LOWBIT_ASSIGN_OR_RETURN(const Format format, FormatOf(lowering.output, save.formats));
+    const Dialect dialect = format == Format::kOnnx ? passes.target.dialect : Dialect::kOnnx;
+    LOWBIT_ASSIGN_OR_RETURN(lowering.saved, dialect == Dialect::kOnnx
+                                                ? Save(lowering.model, lowering.output, save)
+                                                : SaveInDialect(lowering.model, lowering.output,
+                                                                dialect, save, &pipeline));
     for (std::string& line : Advise(lowering.model.graph, lowering.report, passes.target, format)) {
       lowering.saved->notes.push_back(std::move(line));
     }

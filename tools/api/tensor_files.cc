@@ -75,13 +75,17 @@ absl::StatusOr<std::map<std::string, size_t>> ChooseArrays(const std::vector<std
                  "; its arrays are: ", absl::StrJoin(keys, ", "));
 }
 
-absl::StatusOr<NamedTensors> LoadArgument(const InputNames& names, const Argument& argument) {
+absl::StatusOr<NamedTensors> LoadArgument(const InputNames& names, const Argument& argument,
+                                          const FileReader& read_file) {
   const auto& [name, path] = argument;
   const std::vector<std::string> order = name ? std::vector{*name} : names.required;
   NamedTensors tensors;
   if (!absl::EndsWithIgnoreCase(path, ".npz")) {
     if (order.size() != 1) return names.NamesNone(path);
-    LOWBIT_ASSIGN_OR_RETURN(tensors[order.front()], LoadNpy(path));
+    LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, read_file(path));
+    const absl::StatusOr<Tensor> tensor = DecodeNpy(file);
+    LOWBIT_RETURN_IF_ERROR(Within(path, tensor.status()));
+    tensors[order.front()] = *tensor;
     return tensors;
   }
   LOWBIT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, ListNpz(path));
@@ -126,32 +130,54 @@ std::string SafeStem(absl::string_view name) {
 absl::StatusOr<NamedTensors> LoadInputs(const Graph& graph,
                                         const std::vector<std::string>& arguments,
                                         std::vector<std::string>* paths) {
+  const auto read_file = [](const std::string& path) { return ReadFile(path); };
+  LOWBIT_ASSIGN_OR_RETURN(NamedTensors inputs, ReadInputs(graph, arguments, paths, read_file));
+  return FitInputs(graph, std::move(inputs));
+}
+
+absl::StatusOr<NamedTensors> ReadInputs(const Graph& graph,
+                                        const std::vector<std::string>& arguments,
+                                        std::vector<std::string>* paths,
+                                        const FileReader& read_file) {
   const InputNames names(graph);
   NamedTensors inputs;
   for (const std::string& text : arguments) {
     LOWBIT_ASSIGN_OR_RETURN(const Argument argument, SplitArgument(names, text));
-    LOWBIT_ASSIGN_OR_RETURN(NamedTensors tensors, LoadArgument(names, argument));
+    LOWBIT_ASSIGN_OR_RETURN(NamedTensors tensors, LoadArgument(names, argument, read_file));
     if (paths != nullptr) paths->push_back(argument.path);
     inputs.merge(tensors);
     if (!tensors.empty()) return Invalid("input '", tensors.begin()->first, "' is given twice");
   }
-  return FitInputs(graph, std::move(inputs));
+  return inputs;
+}
+
+absl::StatusOr<Tensor> LoadLabels(const std::string& path) {
+  if (!absl::EndsWithIgnoreCase(path, ".npz")) return LoadNpy(path);
+  LOWBIT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, ListNpz(path));
+  const auto chosen = ChooseArrays(keys, {"labels"}, {"labels"});
+  LOWBIT_RETURN_IF_ERROR(Within(path, chosen.status()));
+  return LoadNpz(path, chosen->begin()->second);
+}
+
+absl::StatusOr<Tensor> FitInput(const Graph& graph, NodeId parameter, const Tensor& tensor) {
+  const ValueId input = graph.output(parameter);
+  absl::StatusOr<Tensor> fitted = Fit(tensor, graph.element(input));
+  return fitted.ok() ? fitted : Within("input '" + graph.name(input) + "'", fitted.status());
 }
 
 absl::StatusOr<NamedTensors> FitInputs(const Graph& graph, NamedTensors inputs) {
   for (const NodeId node : graph.parameters()) {
     const auto input = inputs.find(graph.name(graph.output(node)));
     if (input == inputs.end()) continue;
-    absl::StatusOr<Tensor> fitted = Fit(input->second, graph.element(graph.output(node)));
-    LOWBIT_RETURN_IF_ERROR(Within("input '" + input->first + "'", fitted.status()));
-    input->second = *std::move(fitted);
+    LOWBIT_ASSIGN_OR_RETURN(input->second, FitInput(graph, node, input->second));
   }
   return inputs;
 }
 
-absl::StatusOr<std::map<std::string, std::string>> TensorPaths(
-    std::vector<std::string> names, const std::string& folder,
-    absl::Span<const std::string> inputs) {
+absl::StatusOr<std::map<std::string, std::string>> TensorPaths(std::vector<std::string> names,
+                                                               const std::string& folder,
+                                                               absl::Span<const std::string> inputs,
+                                                               absl::string_view extension) {
   absl::c_sort(names);
   std::map<std::string, std::string> paths;
   std::set<std::string> taken;  // In lower case, since some file systems ignore case.
@@ -160,19 +186,22 @@ absl::StatusOr<std::map<std::string, std::string>> TensorPaths(
     std::string stem = SafeStem(name);
     while (!taken.insert(absl::AsciiStrToLower(stem)).second)
       absl::StrAppend(&stem, "-", paths.size());
-    paths[name] = fs::path(folder) / (stem + ".npy");
+    paths[name] = fs::path(folder) / absl::StrCat(stem, extension);
     LOWBIT_RETURN_IF_ERROR(CheckSpares(paths[name], inputs));
   }
   return paths;
 }
 
+absl::Status MakeFolder(const std::string& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  return error ? Invalid(folder, ": cannot make the folder: ", error.message()) : absl::OkStatus();
+}
+
 absl::StatusOr<std::map<std::string, std::string>> SaveTensors(const NamedTensors& tensors,
                                                                const std::string& folder,
                                                                const SaveTensorsOptions& options) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) return Invalid(folder, ": cannot make the folder: ", error.message());
-
+  LOWBIT_RETURN_IF_ERROR(MakeFolder(folder));
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors) names.push_back(name);
   LOWBIT_ASSIGN_OR_RETURN(auto paths, TensorPaths(names, folder, options.inputs));

@@ -3,15 +3,31 @@
 
 #include <string>
 
-#include "lowbit/kernels/evaluator.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/tools/api/data_sets.h"
 
 namespace lowbit {
 
-// Runs `graph` and returns its outputs. Also writes the input, weights, bias, accumulator and
-// output of each integer layer outside its bodies into `folder`, as .npy files, with an index.json
-// that docs/integer-only.md describes. Fails if there is no such layer, or if a file would replace
-// one of `spared`.
+enum class DumpFormat : uint8_t {
+  kNpy,
+  kHex,  // A word a line, in two's complement, as Verilog's $readmemh takes it.
+  kC,    // A header with one array.
+};
+
+struct DumpOptions {
+  std::string folder;
+  DumpFormat format = DumpFormat::kNpy;
+  std::vector<std::string> spared;  // Files that must not be overwritten, the model first.
+};
+
+// RunDataSet, which also writes the operands and results of the integer layers, and of the integer
+// units between them, with an index.json that docs/test-vectors.md describes. Leaves out bodies.
+// Fails if there is no integer layer.
+absl::StatusOr<DataSetRun> DumpVectors(const Graph& graph, const NamedTensors& inputs,
+                                       const Evaluator& evaluator, const DumpOptions& dump,
+                                       DataSetOptions options = {});
+
+// The same as .npy files, for just the outputs.
 absl::StatusOr<NamedTensors> RunAndDump(const Graph& graph, const NamedTensors& inputs,
                                         const Evaluator& evaluator, const std::string& folder,
                                         const std::vector<std::string>& spared = {});

@@ -122,10 +122,13 @@ std::string SummarizeLossyRewrites(const PassLog& log) {
 
 std::string DescribeAudit(const Report& report, size_t most_listed) {
   if (!report.integer_only) return "";
-  const auto& [rescaled, floats] = *report.integer_only;
-  std::string text =
-      absl::StrCat("Integer only: ", Count(std::ssize(rescaled), "quantizer"),
-                   " rescaled, each code within ", Count(CodesApart(report.log), "step"), "; ");
+  const auto& [rescaled, floats, exact] = *report.integer_only;
+  std::string text = "Integer only: ";
+  if (exact > 0 || rescaled.empty()) absl::StrAppend(&text, Count(exact, "quantizer"), " exact; ");
+  if (!rescaled.empty()) {
+    absl::StrAppend(&text, Count(std::ssize(rescaled), "quantizer"), " rescaled, each code within ",
+                    Count(CodesApart(report.log), "step"), "; ");
+  }
   if (!floats.empty()) {
     absl::StrAppend(&text, Count(std::ssize(floats), "float node"), " between quantizers\n");
   } else {
@@ -167,12 +170,22 @@ std::string SummarizeFiles(const Lowering& lowering) {
 
 std::string LayerTable(const Report& report) {
   if (report.layers.empty()) return "";
-  std::vector<TextRow> rows = {{"LAYER", "OP", "RESULT", "TYPES", "SUM BITS", "PAIRS IN 16 BITS"}};
+  std::vector<TextRow> rows = {{"LAYER", "OP", "RESULT", "WIDTHS", "STORED AS", "SUM BITS", "MACS",
+                                "BIT OPERATIONS", "WEIGHT BITS", "PAIRS IN 16 BITS"}};
   for (const LayerReport& layer : report.layers) {
-    rows.push_back({layer.name, layer.op, layer.integer ? "integer" : "float", LayerTypes(layer),
-                    SumBits(layer), std::string(PairSafety(layer))});
+    const auto count = [&](auto member) {
+      return layer.cost ? FormatCount(layer.cost->cost.*member) : "";
+    };
+    rows.push_back({layer.name, layer.op, layer.integer ? "integer" : "float", LayerWidths(layer),
+                    LayerTypes(layer), SumBits(layer), count(&Cost::macs),
+                    count(&Cost::bit_operations), count(&Cost::weight_bits),
+                    std::string(PairSafety(layer))});
   }
-  return AlignColumns(rows) + "\n";
+  if (!report.saturates_pairs) {
+    for (TextRow& row : rows) row.pop_back();
+  }
+  const std::optional<Cost> total = report.TotalCost();
+  return AlignColumns(rows) + (total ? "Total: " + DescribeCost(*total) + "\n" : "") + "\n";
 }
 
 bool RunsByDefault(const Rewrite& rewrite) {

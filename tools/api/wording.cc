@@ -37,6 +37,23 @@ std::string LayerTypes(const LayerReport& layer) {
                       ToString(layer.accumulator));
 }
 
+std::string LayerWidths(const LayerReport& layer) {
+  return layer.cost ? absl::StrCat(layer.cost->input.type, " x ", layer.cost->weights.type) : "";
+}
+
+std::string FormatCount(const std::optional<int64_t>& count) {
+  if (!count) return "?";
+  std::string digits = absl::StrCat(*count);
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
+  return digits;
+}
+
+std::string DescribeCost(const Cost& cost) {
+  return absl::StrCat(FormatCount(cost.macs), " MACs, ", FormatCount(cost.bit_operations),
+                      " bit operations, ", FormatCount(cost.weights), " weights in ",
+                      FormatBytes((cost.weight_bits + 7) / 8));
+}
+
 std::string SumBits(const LayerReport& layer) {
   if (!layer.sums) return "";
   return absl::StrCat(layer.sums->bits, layer.sums->fits ? "" : " (can overflow)");

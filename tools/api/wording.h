@@ -25,6 +25,15 @@ absl::string_view VerdictWord(const Verification& verification);
 // "u8 x i8 -> i32"
 std::string LayerTypes(const LayerReport& layer);
 
+// "u4 x ternary": the levels that its operands really have. Empty if they were not worked out.
+std::string LayerWidths(const LayerReport& layer);
+
+// "1,234,567", or "?" if it is absent.
+std::string FormatCount(const std::optional<int64_t>& count);
+
+// "1,024 MACs, 16,384 bit operations, 64 weights in 32 B"
+std::string DescribeCost(const Cost& cost);
+
 // The least width of its accumulator, such as "21". Empty if that is not known.
 std::string SumBits(const LayerReport& layer);
 

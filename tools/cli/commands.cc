@@ -117,11 +117,14 @@ PassOptions PassOptionsOf(const Arguments& arguments) {
   return OrFail(WithTarget(OptionsOf(arguments).rewrites, arguments.options.target, format));
 }
 
-[[noreturn]] void SaveAndExit(const Model& model, const Arguments& arguments) {
-  const SaveSummary saved = OrFail(Save(model, arguments.output, OptionsOf(arguments).save));
+[[noreturn]] void ExitAfter(const SaveSummary& saved, const Arguments& arguments) {
   for (const std::string& note : saved.notes) Print(absl::StrCat("Note: ", note, "\n"));
   Print(absl::StrCat("Wrote ", arguments.output, " (", FormatBytes(saved.bytes), ")\n"));
   Exit(ExitCode::kSuccess);
+}
+
+[[noreturn]] void SaveAndExit(const Model& model, const Arguments& arguments) {
+  ExitAfter(OrFail(Save(model, arguments.output, OptionsOf(arguments).save)), arguments);
 }
 
 [[noreturn]] void LowerAndExit(const Arguments& arguments,
@@ -174,7 +177,13 @@ void FoldCommand(const Arguments& arguments) {
   SaveAndExit(model, arguments);
 }
 
-void ConvertCommand(const Arguments& arguments) { SaveAndExit(LoadInput(arguments), arguments); }
+void ConvertCommand(const Arguments& arguments) {
+  LowerOptions options = OptionsOf(arguments);
+  options.load.keep_qonnx = arguments.dialect == Dialect::kQonnx;
+  const Model model = OrFail(Load(arguments.input, options.load));
+  ExitAfter(OrFail(SaveInDialect(model, arguments.output, arguments.dialect, options.save)),
+            arguments);
+}
 
 void OptCommand(const Arguments& arguments) {
   const PassOptions options = PassOptionsOf(arguments);
@@ -195,22 +204,30 @@ void PassesCommand(const Arguments& arguments) {
 }
 
 void RunCommand(const Arguments& arguments) {
-  if (arguments.output.empty() && arguments.dump.empty()) Fail("--output or --dump is required");
+  DumpOptions dump = arguments.dump;
+  if (arguments.output.empty() && dump.folder.empty() && arguments.labels.empty()) {
+    Fail("--output, --dump or --labels is required");
+  }
   const Evaluator evaluator = EvaluatorOf(arguments);
   const Model model = LoadInput(arguments);
-  std::vector<std::string> read = model.sources;
+  std::vector<std::string>& read = dump.spared = model.sources;
   const NamedTensors inputs =
-      OrFail(LoadInputs(model.graph, arguments.options.sample_files, &read));
+      OrFail(ReadInputs(model.graph, arguments.options.sample_files, &read, MapInput));
+  DataSetOptions options = {.keep_outputs = !arguments.output.empty()};
+  if (!arguments.labels.empty())
+    options.labels = OrFail(LoadLabels(read.emplace_back(arguments.labels)));
   if (!arguments.output.empty()) {
     std::vector<std::string> names;
     for (const NodeId node : model.graph.results()) names.push_back(model.graph.name(node));
     OrFail(TensorPaths(names, arguments.output, read));
   }
-  const NamedTensors outputs = OrFailIn(
-      arguments.input, arguments.dump.empty()
-                           ? evaluator.RunNamed(model.graph, inputs)
-                           : RunAndDump(model.graph, inputs, evaluator, arguments.dump, read));
-  if (!arguments.dump.empty()) Print(absl::StrCat("Wrote ", arguments.dump, "/index.json\n"));
+  const DataSetRun run =
+      OrFailIn(arguments.input, dump.folder.empty()
+                                    ? RunDataSet(model.graph, inputs, evaluator, options)
+                                    : DumpVectors(model.graph, inputs, evaluator, dump, options));
+  const NamedTensors& outputs = run.outputs;
+  Print(Summary(run));
+  if (!dump.folder.empty()) Print(absl::StrCat("Wrote ", dump.folder, "/index.json\n"));
   if (arguments.output.empty()) Exit(ExitCode::kSuccess);
   for (const auto& [name, path] :
        OrFail(SaveTensors(outputs, arguments.output, {read, OnProgress}))) {

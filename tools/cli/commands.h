@@ -14,7 +14,9 @@ struct Arguments {
   std::string input;
   std::string candidate;  // The second model of `verify`.
   std::string output;
-  std::string dump;
+  DumpOptions dump;
+  std::string labels;
+  Dialect dialect = Dialect::kOnnx;
   int threads = 0;
   LowerOptions options;
   std::vector<std::string> input_shapes;  // NAME=1,3,224,224

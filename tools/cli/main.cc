@@ -30,6 +30,18 @@ void AddNumber(CLI::App& command, const char* name, int& value, int least, int m
       ->capture_default_str();
 }
 
+// Takes one of `words`, in any letter case, for the value of an enum at its position.
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const char* name, Enum& value,
+                       const std::vector<std::string>& words, const char* help) {
+  const auto choose = [&value, words](const std::string& word) {
+    value = static_cast<Enum>(std::ranges::find(words, word) - words.begin());
+  };
+  return command.add_option_function<std::string>(name, choose, help)
+      ->transform(CLI::IsMember(words, CLI::ignore_case).description(""))
+      ->type_name(absl::StrJoin(words, "|"));
+}
+
 CLI::App& AddCommand(CLI::App& app, Arguments& arguments, const char* name, const char* help,
                      void (*run)(const Arguments&)) {
   CLI::App& command = *app.add_subcommand(name, help);
@@ -140,6 +152,8 @@ void AddRewritingCommands(CLI::App& app, Arguments& arguments) {
       AddCommand(app, arguments, "convert", "Change the format, with no rewriting", ConvertCommand);
   AddInput(convert, arguments);
   AddOutput(convert, arguments)->required();
+  AddChoice(convert, "--dialect", arguments.dialect, {"onnx", "qonnx"},
+            "The ops for quantizers in an ONNX file");
 
   CLI::App& opt = AddCommand(app, arguments, "opt",
                              "Run named rewrites in order; print the graph or save it", OptCommand);
@@ -167,9 +181,14 @@ void AddInspectingCommands(CLI::App& app, Arguments& arguments) {
   AddTensors(run, arguments);
   run.add_option("-o,--output", arguments.output, "The folder for the outputs, as .npy files")
       ->type_name("DIR");
-  run.add_option("--dump", arguments.dump,
-                 "The folder for the integers of every layer, as test vectors")
-      ->type_name("DIR");
+  run.add_option("--labels", arguments.labels, "The right class of each sample, for top-1 accuracy")
+      ->type_name("FILE.npy");
+  CLI::Option* dump = run.add_option("--dump", arguments.dump.folder,
+                                     "The folder for the integers of every layer, as test vectors")
+                          ->type_name("DIR");
+  AddChoice(run, "--dump-format", arguments.dump.format, {"npy", "hex", "c"},
+            "NumPy files, words for $readmemh, or C arrays")
+      ->needs(dump);
 
   CLI::App& verify =
       AddCommand(app, arguments, "verify",

@@ -1,6 +1,7 @@
 // Reads a model: its graphs, their inputs and outputs, and calls of local functions.
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "lowbit/ir/formats/onnx/local_functions.h"
 #include "lowbit/ir/formats/onnx/node_reader.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
@@ -106,6 +107,7 @@ class ModelReader {
     return std::move(target.graph());
   }
 
+  bool from_qonnx() const { return from_qonnx_; }
   bool used_declarations() const { return used_declarations_; }
   // Lower than the trust given if a declaration proved stale.
   Trust earned_trust() const { return earned_; }
@@ -130,6 +132,7 @@ class ModelReader {
   Trust trust_;
   Trust earned_ = Trust::kShapes;
   bool used_declarations_ = false;
+  bool from_qonnx_ = false;
   LocalFunctions functions_;
 };
 
@@ -265,11 +268,16 @@ absl::StatusOr<Values> ModelReader::ReadOp(Context& context, const NodeProto& pr
   }
   // Models branch on shapes, so a branch that is never taken may not fit them.
   if (!results.ok() && !context.in_branch) return results.status();
-  if (std::optional<Values> values = std::move(results).value_or(std::nullopt))
-    return *std::move(values);
   std::vector<TensorType> declared;
-  for (const absl::string_view name : proto.outputs)
-    declared.push_back(Declared(context, name, node.inputs));
+  if (std::optional<Values> values = std::move(results).value_or(std::nullopt)) {
+    const bool of_qonnx = absl::StartsWith(proto.domain, "qonnx.custom_op.");
+    from_qonnx_ |= of_qonnx || proto.type == "Quant" || proto.type == "BipolarQuant" ||
+                   proto.type == "MultiThreshold";
+    if (!of_qonnx || !options_->keep_qonnx) return *std::move(values);
+    for (const ValueId value : *values) declared.push_back(context.target.graph().type(value));
+  }
+  for (size_t i = declared.size(); i < proto.outputs.size(); ++i)
+    declared.push_back(Declared(context, proto.outputs[i], node.inputs));
   return NodeReader(node, context.target, tensors_)
       .ReadOpaque(std::move(declared), options_->formats);
 }
@@ -377,6 +385,7 @@ absl::StatusOr<Model> ReadModel(const SharedBytes& file, const std::string& path
     }
     if (!graph.ok()) return graph.status();
     proto.metadata.insert(proto.metadata.end(), main.metadata.begin(), main.metadata.end());
+    if (reader.from_qonnx()) proto.metadata.emplace_back(kFromQonnxKey, "1");
     return Model{*std::move(graph), std::string(main.name), std::move(proto.metadata)};
   }
 }

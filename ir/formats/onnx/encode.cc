@@ -36,10 +36,19 @@ class GraphSpeller {
       }
     }
     for (const NodeId node : graph_.results()) LOWBIT_RETURN_IF_ERROR(AddOutput(node));
+    if (program_.for_qonnx && index_ == 0) Annotate();
     return index_;
   }
 
  private:
+  void Annotate() {
+    for (Wire& wire : program_.wires) wire.is_declared = true;
+    for (const NodeId node : graph_.Order()) {
+      if (graph_.output_count(node) == 0 || graph_.metadata(node).empty()) continue;
+      program_.annotations.emplace_back(wires_[Index(graph_.output(node))], &graph_.metadata(node));
+    }
+  }
+
   ValueId AddLeaf(ValueId value) {
     return wires_[Index(value)] =
                program_.AddWire({graph_.operand(value), program_.Keep(graph_.name(value))});
@@ -179,6 +188,7 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
     Program program;
     program.opset = opset;
     program.from_onnx = source.has_value();
+    program.for_qonnx = options.for_qonnx;
     program.wires.reserve(2 * static_cast<size_t>(model.graph.node_count()));
     program.nodes.reserve(model.graph.node_count());
     LOWBIT_RETURN_IF_ERROR(SpellGraph(model.graph, {}, program).status());
@@ -192,7 +202,8 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
       continue;
     }
     NoteOpenVinoOps(program, encoded.notes);
-    if (const int count = AddFusionBarriers(program, options.assumes_vnni)) {
+    if (const int count =
+            options.for_qonnx ? 0 : AddFusionBarriers(program, options.assumes_vnni)) {
       encoded.notes.push_back(absl::StrCat(
           "a Max of one operand keeps ONNX Runtime from a fusion that may be wrong, in ", count,
           count == 1 ? " place" : " places"));

@@ -20,7 +20,7 @@ std::vector<ValueId> MergeConstants(Program& program) {
     if (!wire.is_live || wire.operand.constant == nullptr) continue;
     const int number = equals.NumberOf(*wire.operand.constant);
     if (number == std::ssize(first)) first.push_back(ValueId{i});
-    if (first[number] == ValueId{i} || wire.is_port) {
+    if (first[number] == ValueId{i} || wire.is_port || program.for_qonnx) {
       constants.push_back(ValueId{i});
       continue;
     }

@@ -22,7 +22,11 @@ const ReadFunctions* ReadersOf(absl::string_view domain, int64_t opset) {
     return all;
   }();
   static const ReadFunctions microsoft = MicrosoftReaders();
-  static const ReadFunctions qonnx = QonnxReaders();
+  static const ReadFunctions qonnx = [] {
+    ReadFunctions all = QonnxReaders();
+    all.merge(ThresholdReaders());
+    return all;
+  }();
   if (domain.empty()) return &standard;
   if (domain == kMicrosoftDomain) return opset <= 1 ? &microsoft : nullptr;
   const bool is_qonnx = domain == "qonnx.custom_op.general" || domain == "finn.custom_op.general" ||

@@ -127,6 +127,7 @@ ReadFunctions StandardReaders();
 ReadFunctions QuantizedReaders();
 ReadFunctions MicrosoftReaders();
 ReadFunctions QonnxReaders();
+ReadFunctions ThresholdReaders();
 
 // Softmax as operator set `opset` defines it.
 ValueId EmitSoftmax(NodeReader& node, ValueId x, bool log, int64_t opset);

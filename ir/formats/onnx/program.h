@@ -55,10 +55,12 @@ struct ProgramGraph {
 struct Program {
   int64_t opset = 0;
   bool from_onnx = false;
+  bool for_qonnx = false;
   std::vector<Wire> wires;
   std::vector<ProgramNode> nodes;   // The nodes of a body come before the node that owns it.
   std::deque<ProgramGraph> graphs;  // The first is the main one.
   std::vector<std::pair<ValueId, const Tensor*>> fallbacks;  // Of inputs.
+  std::vector<std::pair<ValueId, const Metadata*>> annotations;
 
   // What the rest points at, where the model does not own it.
   std::deque<TensorType> types;

@@ -18,7 +18,11 @@ struct ModelField {
 };
 struct GraphField {
   static constexpr uint32_t kNode = 1, kName = 2, kInitializer = 5, kDoc = 10, kInput = 11,
-                            kOutput = 12, kValueInfo = 13, kSparseInitializer = 15, kMetadata = 16;
+                            kOutput = 12, kValueInfo = 13, kAnnotation = 14,
+                            kSparseInitializer = 15, kMetadata = 16;
+};
+struct AnnotationField {
+  static constexpr uint32_t kTensor = 1, kEntry = 2;
 };
 struct FunctionField {
   static constexpr uint32_t kName = 1, kInput = 4, kOutput = 5, kNode = 7, kOpset = 9, kDomain = 10,

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "lowbit/ir/formats/metadata.h"
+#include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/onnx/program.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 
@@ -199,6 +200,12 @@ class Serializer {
       if (absl::ConsumePrefix(&key, kGraphMetadataPrefix))
         AddPair(out, GraphField::kMetadata, key, value);
     }
+    for (const Wire& wire : program_.wires) {
+      if (program_.for_qonnx && wire.is_live && wire.operand.constant != nullptr && !wire.is_port) {
+        AddValueInfo(out, GraphField::kValueInfo, wire.name, *wire.operand.type, {});
+      }
+    }
+    for (const auto& [wire, metadata] : program_.annotations) AddAnnotation(out, wire, *metadata);
     return bytes;
   }
 
@@ -218,6 +225,20 @@ class Serializer {
  private:
   absl::string_view Name(ValueId value) const {
     return value == kNoValue || !program_.wire(value).is_live ? "" : program_.wire(value).name;
+  }
+
+  void AddAnnotation(pbf_writer& graph, ValueId wire, const Metadata& metadata) const {
+    std::string entries;
+    pbf_writer out(entries);
+    for (const auto& [full_key, value] : metadata) {
+      absl::string_view key = full_key;
+      if (absl::ConsumePrefix(&key, kAnnotationPrefix)) {
+        AddPair(out, AnnotationField::kEntry, key, value);
+      }
+    }
+    if (entries.empty() || Name(wire).empty()) return;
+    AddText(out, AnnotationField::kTensor, Name(wire));
+    graph.add_message(GraphField::kAnnotation, entries);
   }
 
   void AppendExternal(const Tensor& tensor) {

@@ -46,9 +46,13 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
                                          const OperandPair& operands) {
   const Graph& graph = context.graph;
   const ElementType type = context.target.accumulator;
-  if (!IsInteger(type) || !context.target.update_precisions) return std::nullopt;
+  if (!IsInteger(type) || !context.target.update_precisions || context.target.overflow) {
+    return std::nullopt;
+  }
+  const std::optional<int> bits = context.target.accumulator_bits;
+  const std::string size = bits ? absl::StrCat(*bits, " bits") : std::string(ToString(type));
   const Op product = layer.Product();
-  const Interval room = RangeOf(type);
+  const Interval room = context.target.AccumulatorRange();
   std::array<Factor, 2> factors = {FactorOf(graph, operands[0]), FactorOf(graph, operands[1])};
   std::optional<Interval> range = AccumulatorRange(product, factors[0], factors[1], room);
   if (!range) range = RangeFromRowSums(graph, layer, operands);
@@ -56,7 +60,7 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
     return Declined{.code = "sum-length-unknown",
                     .reason = absl::StrCat("the length of its sum is known only at run time, so "
                                            "nothing proves that it fits ",
-                                           ToString(type)),
+                                           size),
                     .hint = "pin the shapes with --input-shape"};
   }
   // A correction sums one operand alone, which is a product with ones.
@@ -67,10 +71,12 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
     range = Hull(*range, AccumulatorRange(product, alone[0], alone[1], room).value_or(*range));
   }
   if (room.Contains(*range)) return std::nullopt;
-  return Declined{.code = "accumulator-overflow",
-                  .reason = absl::StrCat("its sums can reach [", range->low, ", ", range->high,
-                                         "], which does not fit ", ToString(type)),
-                  .hint = "quantize to fewer bits, or give the target a wider accumulator"};
+  return Declined{
+      .code = "accumulator-overflow",
+      .reason = absl::StrCat("its sums can reach [", range->low, ", ", range->high,
+                             "], which does not fit ", size),
+      .hint = absl::StrCat("quantize to fewer bits, or give the target a wider accumulator",
+                           bits ? " or an overflow" : "")};
 }
 
 bool SaturatesPairs(const RuleContext& context, const Layer& layer, const OperandPair& operands) {

@@ -75,8 +75,8 @@ TEST_F(Commands, JsonReportDescribesEachLayer) {
 
 TEST_F(Commands, ExplainListsEachLayer) {
   EXPECT_THAT(Succeed("lowbit explain model.onnx --target generic --keep-float '*classifier*'"),
-              AllOf(ContainsRegex("conv3.* integer +u8 x i8 -> i32 +[0-9]+"),
-                    ContainsRegex("classifier.* float +f32 x f32 -> f32")));
+              AllOf(ContainsRegex("conv3.* integer +u8 x i8 +u8 x i8 -> i32 +[0-9]+"),
+                    ContainsRegex("classifier.* float +u8 x i8 +f32 x f32 -> f32")));
 }
 
 TEST_F(Commands, IntegerOnlyBoundsEachRescaling) {
