@@ -98,8 +98,12 @@ ValueId Blocks::Repeat(Builder& builder, ValueId parameter, ValueId data) const 
   const auto integer = [&](int64_t value) {
     return builder.Constant(Tensor::FromIntegers(ElementType::kI64, {}, {value}));
   };
-  const ValueId extents = builder.Add(ShapeOf{}, {data});
-  const ValueId extent = builder.Add(Gather{}, {extents, integer(axis)});
+  const Shape whole = builder.shape(data);
+  const Dim length =
+      NormalizeAxis(axis, whole.rank()).ok() ? whole[FromFront(axis, whole.rank())] : Dim();
+  const ValueId extent =
+      length.known() ? integer(length.value())
+                     : builder.Add(Gather{}, {builder.Add(ShapeOf{}, {data}), integer(axis)});
   const ValueId positions = builder.Add(Range{}, {integer(0), extent, integer(1)});
   const ValueId block = builder.Add(kDivide, {positions, integer(size)});
   return builder.Add(Gather{.axis = axis}, {parameter, block});

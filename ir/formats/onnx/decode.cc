@@ -136,6 +136,21 @@ class ModelReader {
   LocalFunctions functions_;
 };
 
+// Only inputs need their annotations: what other values hold follows from them and the weights.
+absl::Status ApplyDatatypes(Context& context) {
+  const auto datatypes = ParseDatatypes(*context.graph);
+  GraphBuilder builder(context.target.graph());
+  for (const Bytes input : context.graph->inputs) {
+    const auto datatype = datatypes.find(FindField(input, ValueInfoField::kName));
+    if (datatype == datatypes.end()) continue;
+    Slot* slot = context.scope.Find(datatype->first).value_or(nullptr);
+    if (slot != nullptr && slot->constant == nullptr) {
+      slot->value = WithDatatype(builder, slot->value, datatype->second);
+    }
+  }
+  return builder.status();
+}
+
 absl::Status ModelReader::ReadGraph(Context& context) {
   const GraphProto& proto = *context.graph;
   const size_t count = proto.nodes.size() + proto.initializers.size() + proto.inputs.size();
@@ -145,6 +160,7 @@ absl::Status ModelReader::ReadGraph(Context& context) {
   context.target.graph().Reserve(static_cast<int>(expected));
   LOWBIT_RETURN_IF_ERROR(ReadInitializers(context));
   for (const Bytes input : proto.inputs) LOWBIT_RETURN_IF_ERROR(ReadInput(context, input));
+  if (!proto.annotations.empty()) LOWBIT_RETURN_IF_ERROR(ApplyDatatypes(context));
   LOWBIT_RETURN_IF_ERROR(ReadNodes(context, proto.nodes));
   for (const Bytes output : proto.outputs) LOWBIT_RETURN_IF_ERROR(ReadOutput(context, output));
   if (used_declarations_) JudgeDeclarations(context);

@@ -189,6 +189,7 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
     program.opset = opset;
     program.from_onnx = source.has_value();
     program.for_qonnx = options.for_qonnx;
+    program.source_opset = source.value_or(0);
     program.wires.reserve(2 * static_cast<size_t>(model.graph.node_count()));
     program.nodes.reserve(model.graph.node_count());
     LOWBIT_RETURN_IF_ERROR(SpellGraph(model.graph, {}, program).status());

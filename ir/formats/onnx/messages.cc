@@ -163,10 +163,25 @@ GraphProto ParseGraph(Bytes message) {
     in.Append(F::kSparseInitializer, graph.sparse_initializers);
     in.Append(F::kInput, graph.inputs);
     in.Append(F::kOutput, graph.outputs);
+    in.Append(F::kAnnotation, graph.annotations);
     ReadText(in, F::kDoc, kGraphDocKey, graph.metadata);
     ReadMetadata(in, F::kMetadata, graph.metadata, kGraphMetadataPrefix);
   }
   return graph;
+}
+
+absl::flat_hash_map<absl::string_view, absl::string_view> ParseDatatypes(const GraphProto& graph) {
+  absl::flat_hash_map<absl::string_view, absl::string_view> datatypes;
+  for (const Bytes annotation : graph.annotations) {
+    for (FieldReader in(annotation); in.Next();) {
+      Bytes entry;
+      if (!in.Read(AnnotationField::kEntry, entry)) continue;
+      const auto [key, value] = ParsePair(entry);
+      if (key == "finn_datatype")
+        datatypes[FindField(annotation, AnnotationField::kTensor)] = value;
+    }
+  }
+  return datatypes;
 }
 
 NodeProto ParseNode(Bytes message) {

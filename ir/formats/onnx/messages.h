@@ -129,6 +129,7 @@ struct GraphProto {
   std::vector<Bytes> inputs;
   std::vector<Bytes> outputs;
   std::vector<Bytes> value_infos;
+  std::vector<Bytes> annotations;
   Metadata metadata;
 };
 
@@ -155,6 +156,8 @@ GraphProto ParseGraph(Bytes message);
 NodeProto ParseNode(Bytes message);
 ValueInfoProto ParseValueInfo(Bytes message);
 std::pair<absl::string_view, absl::string_view> ParsePair(Bytes message);
+// The finn_datatype of each annotated value, by its name.
+absl::flat_hash_map<absl::string_view, absl::string_view> ParseDatatypes(const GraphProto& graph);
 // The last field of this number, or nothing.
 Bytes FindField(Bytes message, uint32_t field);
 

@@ -19,16 +19,24 @@ const ReadFunctions* ReadersOf(absl::string_view domain, int64_t opset) {
   static const ReadFunctions standard = [] {
     ReadFunctions all = StandardReaders();
     all.merge(QuantizedReaders());
+    // Early exporters left the domain of these out.
+    all.merge(QonnxReaders());
+    all.merge(ThresholdReaders());
     return all;
   }();
   static const ReadFunctions microsoft = MicrosoftReaders();
+  static const ReadFunctions quark = QuarkReaders();
+  static const ReadFunctions channels_last = ChannelsLastReaders();
   static const ReadFunctions qonnx = [] {
     ReadFunctions all = QonnxReaders();
     all.merge(ThresholdReaders());
+    all.merge(StreamlinedReaders());
     return all;
   }();
   if (domain.empty()) return &standard;
   if (domain == kMicrosoftDomain) return opset <= 1 ? &microsoft : nullptr;
+  if (domain == "com.amd.quark") return opset <= 1 ? &quark : nullptr;
+  if (domain == "qonnx.custom_op.channels_last") return &channels_last;
   const bool is_qonnx = domain == "qonnx.custom_op.general" || domain == "finn.custom_op.general" ||
                         domain == "onnx.brevitas";
   return is_qonnx ? &qonnx : nullptr;

@@ -9,6 +9,7 @@
 #include "lowbit/ir/formats/onnx/mapping.h"
 #include "lowbit/ir/formats/onnx/tensor_reader.h"
 #include "lowbit/ir/formats/onnx/values.h"
+#include "lowbit/ir/ops/quantization.h"
 
 namespace lowbit::onnx {
 
@@ -126,8 +127,16 @@ using ReadFunctions = absl::flat_hash_map<absl::string_view, ReadFunction>;
 ReadFunctions StandardReaders();
 ReadFunctions QuantizedReaders();
 ReadFunctions MicrosoftReaders();
+ReadFunctions QuarkReaders();
 ReadFunctions QonnxReaders();
 ReadFunctions ThresholdReaders();
+ReadFunctions StreamlinedReaders();
+ReadFunctions ChannelsLastReaders();
+
+// The Quantize that has QONNX's codes of this width.
+Quantize QuantizerOfWidth(int bits, bool is_signed, bool narrow);
+// `input` as codes behind a Dequantize, if a finn_datatype annotation says that it holds any.
+ValueId WithDatatype(Builder& builder, ValueId input, absl::string_view datatype);
 
 // Softmax as operator set `opset` defines it.
 ValueId EmitSoftmax(NodeReader& node, ValueId x, bool log, int64_t opset);

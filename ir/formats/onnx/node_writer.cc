@@ -394,7 +394,8 @@ ValueId NodeWriter::Cast(ValueId value, ElementType type) {
 }
 
 bool NodeWriter::MustLookUp(ElementType type) const {
-  return !program_->from_onnx && (type == kF4E2M1 || type == kF8E8M0);
+  return program_->source_opset < SinceOf(type) && IsTinyFloat(type) &&
+         (BitWidth(type) < 8 || type == kF8E8M0);
 }
 
 ValueId NodeWriter::Exactly(ValueId value, ElementType type) {

@@ -87,8 +87,8 @@ class NodeWriter final : public Builder {
   ValueId Exactly(ValueId value, ElementType type);
   // A Cast node, even for a small constant.
   ValueId Cast(ValueId value, ElementType type);
-  // Whether constants of this type are read through a table, since ONNX Runtime cannot widen them.
-  // An ONNX source that has them is meant for another runtime, and keeps its spelling.
+  // Whether this type is written as others, since ONNX Runtime cannot widen it. An ONNX source
+  // whose operator set has it is meant for another runtime, and keeps its spelling.
   bool MustLookUp(ElementType type) const;
 
   Operand operand(ValueId value) const override;

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "lowbit/ir/formats/onnx/node_reader.h"
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/ir/ops/minifloat.h"
 #include "lowbit/ir/ops/quantization.h"
 
 namespace lowbit::onnx {
@@ -84,19 +85,6 @@ struct CodeRange {
   bool is_signed;
   bool narrow;
 
-  // The quantizer for a fixed width.
-  Quantize OfWidth(int bits) const {
-    const int64_t count = int64_t{1} << bits;
-    const int64_t spare = narrow ? 1 : 0;
-    const int64_t low = is_signed ? spare - count / 2 : 0;
-    const int64_t high = is_signed ? count / 2 - 1 : count - 1 - spare;
-    const int storage = bits <= 8 ? 8 : bits <= 16 ? 16 : bits <= 32 ? 32 : 64;
-    Quantize op = {.type = IntegerType(storage, is_signed).value_or(kI64)};
-    if (bits != storage || (narrow && is_signed)) op.low = low;
-    if (bits != storage || (narrow && !is_signed)) op.high = high;
-    return op;
-  }
-
   // Clamps to the range of a width that varies, or is known only at run time.
   ValueId Clamped(NodeReader& n, ValueId value, ValueId bits) const {
     const ValueId count = n.Add(kPower, {Number(n, 2), bits});
@@ -148,7 +136,8 @@ Values ReadQuant(NodeReader& n) {
   if (!HasInputs(n, 4)) return {};
   const ValueId scale = Scale(n, 1);
   const std::optional<int> bits = FixedBitWidth(n, 3);
-  Quantize op = bits ? range.OfWidth(*bits) : Quantize{.type = RealType(n)};
+  Quantize op =
+      bits ? QuantizerOfWidth(*bits, range.is_signed, range.narrow) : Quantize{.type = RealType(n)};
   const ValueId zero = ZeroPoint(n, op.type);
   // One signed bit means -1 or 1.
   if (bits == 1 && range.is_signed)
@@ -174,9 +163,70 @@ Values ReadBipolarQuant(NodeReader& n) {
   return Dequantized(n, Bipolar(n, Data(n)), Scale(n, 1), kNoValue);
 }
 
+// The value of a constant operand, if all its elements agree.
+std::optional<double> UniformValue(NodeReader& n, int port) {
+  const Tensor* tensor = n.input_constant(port);
+  return tensor != nullptr && tensor->IsUniform() ? std::optional(tensor->Real(0)) : std::nullopt;
+}
+
+// The element type that has exactly the values of a FloatQuant, if there is one.
+std::optional<ElementType> MinifloatType(NodeReader& n) {
+  const std::optional<double> largest = UniformValue(n, 5);
+  for (const auto& [type, mantissa, bias] : kMinifloatFormats) {
+    const int exponent = BitWidth(type) - 1 - mantissa;
+    const double top = std::ldexp(2 - std::exp2(-mantissa), (1 << exponent) - 1 - bias);
+    if (UniformValue(n, 2) == exponent && UniformValue(n, 3) == mantissa &&
+        UniformValue(n, 4) == bias && largest && std::min(*largest, top) == RangeOf(type).high) {
+      return type;
+    }
+  }
+  return std::nullopt;
+}
+
+// (x, scale, exponent_bits, mantissa_bits, exponent_bias, largest)
+Values ReadFloatQuant(NodeReader& n) {
+  AttributeReader& attributes = n.attributes();
+  const Quantize::Rounding rounding = ReadRounding(n, "ROUND");
+  const bool saturates = attributes.IntOr("saturation", 1) != 0;
+  const bool has_inf = attributes.IntOr("has_inf", 0) != 0;
+  const bool has_nan = attributes.IntOr("has_nan", 0) != 0;
+  attributes.Take("has_subnormal");  // qonnx computes with subnormal numbers whatever this says.
+  attributes.Fixed("signed", 1);
+  if (!HasInputs(n, 6)) return {};
+  if (UniformValue(n, 2).value_or(1) < 1 || UniformValue(n, 3).value_or(0) < 0 ||
+      UniformValue(n, 5).value_or(1) <= 0) {
+    n.Fail(Invalid(
+        "it needs an exponent bit, no negative mantissa width and a positive largest value"));
+    return {};
+  }
+  const ValueId scale = Scale(n, 1);
+  const std::optional<ElementType> type = MinifloatType(n);
+  const bool overflows_alike =
+      type && BitWidth(*type) == 8 && (has_inf || has_nan) && has_inf == (*type == kF8E5M2);
+  if (type && rounding == Quantize::Rounding::kHalfEven && (saturates || overflows_alike)) {
+    const Quantize op = {.type = *type, .saturate = saturates};
+    return Dequantized(n, n.EmitOne(op, {Data(n), scale}), scale, kNoValue);
+  }
+  if (!saturates) return n.Decline();
+  using enum Binary::Kind;
+  const Arithmetic f(n, RealType(n));
+  const auto operand = [&](int port) { return f.Widen(n.ScalarIfSingle(port)); };
+  const auto two_to = [&](ValueId power) { return f.Apply(kPower, f.Number(2), power); };
+  const ValueId mantissa = operand(3);
+  const ValueId bias = operand(4);
+  const ValueId top = f.Apply(
+      kMultiply, f.Apply(kSubtract, f.Number(2), two_to(f.Apply(Unary::Kind::kNegate, mantissa))),
+      two_to(f.Apply(kSubtract, f.Apply(kSubtract, two_to(operand(2)), 1), bias)));
+  const ValueId steps = n.EmitOne(Binary{kDivide}, {f.Widen(n.input(0)), f.Widen(scale)});
+  const ValueId values =
+      RoundToMinifloat(n, steps, mantissa, bias, f.Apply(kMinimum, top, operand(5)), rounding);
+  return Dequantized(n, values, scale, kNoValue);
+}
+
 // Version 1 is (x, scale, zero, in_bits, out_bits): it drops low bits, and neither clamps nor
 // rescales. Version 2 is (x, scale, zero, in_bits, out_scale, out_bits).
 Values ReadTrunc(NodeReader& n) {
+  if (n.proto().domain.empty() && n.input_count() == 1) return n.Decline();  // Some other op.
   const CodeRange range = ReadCodeRange(n);
   const Quantize::Rounding rounding = ReadRounding(n, "FLOOR");
   const bool rescales = n.input_count() > 5;
@@ -197,7 +247,7 @@ Values ReadTrunc(NodeReader& n) {
   const ValueId divisor = n.Add(kPower, {Number(n, 2), n.Add(Unary{Unary::Kind::kRound}, {log2})});
   ValueId codes = kNoValue;
   if (const std::optional<int> bits = FixedBitWidth(n, 5)) {
-    Quantize op = range.OfWidth(*bits);
+    Quantize op = QuantizerOfWidth(*bits, range.is_signed, range.narrow);
     op.rounding = rounding;
     codes = n.EmitOne(op, {whole, divisor});
   } else {
@@ -209,8 +259,21 @@ Values ReadTrunc(NodeReader& n) {
 
 }  // namespace
 
+Quantize QuantizerOfWidth(int bits, bool is_signed, bool narrow) {
+  const int64_t count = int64_t{1} << bits;
+  const int64_t spare = narrow ? 1 : 0;
+  const int64_t low = is_signed ? spare - count / 2 : 0;
+  const int64_t high = is_signed ? count / 2 - 1 : count - 1 - spare;
+  const int storage = bits <= 8 ? 8 : bits <= 16 ? 16 : bits <= 32 ? 32 : 64;
+  Quantize op = {.type = IntegerType(storage, is_signed).value_or(kI64)};
+  if (bits != storage || (narrow && is_signed)) op.low = low;
+  if (bits != storage || (narrow && !is_signed)) op.high = high;
+  return op;
+}
+
 ReadFunctions QonnxReaders() {
   return {{"BipolarQuant", ReadBipolarQuant},
+          {"FloatQuant", ReadFloatQuant},
           {"IntQuant", ReadQuant},
           {"Quant", ReadQuant},
           {"Trunc", ReadTrunc}};

@@ -1,4 +1,4 @@
-// The quantized ops of the standard and of ONNX Runtime's com.microsoft domain.
+// The quantized ops of the standard, of ONNX Runtime's com.microsoft domain, and of AMD Quark.
 #include "lowbit/ir/formats/onnx/node_reader.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/formats/overhang.h"
@@ -64,6 +64,36 @@ Values ReadDequantize(NodeReader& n) {
   const int64_t data_type = n.attributes().IntOr("output_dtype", 0);
   op.type = data_type != 0 ? ElementOf(data_type) : n.element(inputs[1]);
   return op.type == kUnknown && n.has(1) ? n.Decline() : n.Emit(op, inputs);
+}
+
+// Quark's codes may also be bf16 or f16. Some of its builds only cast f16, whatever the grid.
+bool HasQuarkGrid(NodeReader& n) {
+  const auto is = [&](int port, double value) {
+    const Tensor* tensor = n.input_constant(port);
+    return tensor != nullptr && tensor->IsUniform() && tensor->Real(0) == value;
+  };
+  const ElementType codes = n.input_type(2).element;
+  return n.input_type(1).element == kF32 &&
+         (IsInteger(codes) || codes == kBF16 || (codes == kF16 && is(1, 1) && is(2, 0)));
+}
+
+Values ReadExtendedQuantize(NodeReader& n) {
+  if (!HasQuarkGrid(n)) return n.Decline();
+  const ElementType codes = n.input_type(2).element;
+  if (IsInteger(codes)) return ReadQuantize(n);
+  Blocks blocks;
+  const Values in = GridOperands(n, blocks);
+  if (blocks.size != 0) return n.Decline();
+  const Arithmetic f(n, kF32);
+  const double largest = RangeOf(kF16).high;
+  const ValueId x = f.Widen(in[0]);
+  return n.Emit(Convert{codes},
+                {codes == kF16 ? n.Add(Clamp{}, {x, f.Number(-largest), f.Number(largest)})
+                               : n.Add(kAdd, {n.Add(kDivide, {x, in[1]}), f.Widen(in[2])})});
+}
+
+Values ReadExtendedDequantize(NodeReader& n) {
+  return HasQuarkGrid(n) ? ReadDequantize(n) : n.Decline();
 }
 
 // A list holds one zero point per row of the left matrix, or per column of the right one.
@@ -214,6 +244,11 @@ ReadFunctions QuantizedReaders() {
       {"MatMulInteger", ReadMatMulInteger}, {"QLinearConv", ReadQLinearConv},
       {"QLinearMatMul", ReadQLinearMatMul}, {"QuantizeLinear", ReadQuantize},
   };
+}
+
+ReadFunctions QuarkReaders() {
+  return {{"ExtendedDequantizeLinear", ReadExtendedDequantize},
+          {"ExtendedQuantizeLinear", ReadExtendedQuantize}};
 }
 
 ReadFunctions MicrosoftReaders() {

@@ -126,7 +126,9 @@ Values WriteQuantize(NodeWriter& w) {
   // Adding the zero point before rounding moves the ties, and rounds once more.
   const bool rounds_alike =
       op.rounding == Quantize::Rounding::kHalfEven && (!op.zero_first || IsAllZero(w, w.input(2)));
-  if (!rounds_alike || !IsCodeType(op.type) || w.element(w.input(0)) == kF64) return w.Decomposed();
+  if (!rounds_alike || !IsCodeType(op.type) || w.MustLookUp(op.type) ||
+      w.element(w.input(0)) == kF64)
+    return w.Decomposed();
   std::optional<LinearGrid> grid = MatchLinearGrid(w, op.blocks, op.type);
   if (!grid) return w.Decomposed();
   if (op.codes() != RangeOf(op.type) && IsInteger(op.type)) return WriteNarrowQuantize(w, op);

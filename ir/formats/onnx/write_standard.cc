@@ -9,6 +9,7 @@
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/minifloat.h"
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/recurrent.h"
 #include "lowbit/ir/ops/reduction.h"
@@ -95,9 +96,17 @@ Values WriteConvert(NodeWriter& w) {
   const ElementType to = w.op<Convert>().type;
   if (const Tensor* packed = w.constant(w.input(0));
       packed != nullptr && w.MustLookUp(packed->element()) && to != packed->element()) {
-    const ValueId values = LookedUp(w, *packed);
+    // No integer type has six bits, but f8e4m3 holds all such floats.
+    const ValueId values =
+        BitWidth(packed->element()) == 6
+            ? w.Cast(w.Constant(Tensor::FromReals(kF8E4M3, packed->extents(), packed->ToReals())),
+                     kF32)
+            : LookedUp(w, *packed);
     return {to == kF32 ? values : w.Add(w.op(), {values})};
   }
+  // Its users then read the same values in f32.
+  if (w.MustLookUp(to) && BitWidth(to) < 8)
+    return {RoundToMinifloat(w, w.ConvertTo(w.input(0), kF32), to)};
   // A Cast to fewer than 8 bits rounds floats.
   const bool rounds = IsInteger(to) && BitWidth(to) < 8 && IsFloat(w.element(w.input(0)));
   return w.Mapped({rounds ? w.ConvertTo(w.input(0), kI8) : w.input(0)});
