@@ -18,9 +18,11 @@ Registry Registry::Standard() {
   AddQuantizerSimplifications(rewrites);
   AddSplitRewrites(rewrites);
   AddStateRewrites(rewrites);
+  AddWrittenQuantizerRewrites(rewrites);
   AddFoldingRewrites(rewrites);
   AddHalfRewrites(rewrites);
   AddCanonicalRewrites(rewrites);
+  AddComputedGridRewrites(rewrites);
   AddBlockRewrites(rewrites);
   AddCodeShiftRewrites(rewrites);
   AddMovementRewrites(rewrites);
@@ -29,6 +31,7 @@ Registry Registry::Standard() {
   AddAveragingRewrites(rewrites);
   AddWeightRecoveryRewrites(rewrites);
   AddContractionSplitRewrites(rewrites);
+  AddBlockSplitRewrites(rewrites);
   AddContractionRewrites(rewrites);
   AddBiasRewrites(rewrites);
   AddBinaryRewrites(rewrites);

@@ -14,6 +14,7 @@
 #include "lowbit/ir/ops/rescale.h"
 #include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/kernels/control_flow.h"
+#include "lowbit/passes/quantization/chain.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/grid.h"
 #include "lowbit/passes/quantization/layer.h"
@@ -212,6 +213,12 @@ void Ranges::AnalyzeReals(NodeId node) const {
   std::vector<Interval> operands;
   for (const ValueId input : graph_->inputs(node))
     operands.push_back(input == kNoValue ? Interval{} : (*this)[input]);
+  // A Where that clamps gives its data only within the bound.
+  const auto clamp = op.As<Where>() ? StepTo(*graph_, graph_->output(node)) : std::nullopt;
+  if (const std::optional<Limits> bounds = clamp ? BoundsOf(*graph_, *clamp) : std::nullopt) {
+    const Interval kept = {bounds->low.Hull().low, bounds->high.Hull().high};
+    for (const int port : {1, 2}) operands[port] = Clamped(operands[port], kept);
+  }
   for (int i = 0; i < std::ssize(results); ++i) {
     const ValueId value = graph_->output(node, i);
     const auto range = op.Bound({graph_->operands(node), operands, i, graph_->element(value)});

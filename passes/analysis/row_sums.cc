@@ -14,18 +14,29 @@
 namespace lowbit {
 namespace {
 
+// The value whose shape `value` has, since only Softmax and ops on single elements lie between.
+ValueId SourceOfShape(const Graph& graph, ValueId value) {
+  Walk walk(value);
+  for (const ValueId next : walk) {
+    const Op& op = graph.op(next);
+    if (op.As<Softmax>() || op.As<Dequantize>() || IsQuantizer(graph, graph.producer(next)) ||
+        (op.traits().elementwise && graph.inputs(graph.producer(next)).size() == 1)) {
+      walk.Add(graph.input(next, 0));
+    }
+  }
+  return walk.values().back();
+}
+
 // Whether `node` gives a Softmax of flattened rows its old shape back, as ONNX did before opset 13.
 bool RestoresShape(const Graph& graph, NodeId node) {
   const auto* query = graph.Match<ShapeOf>(graph.input(node, 1));
-  const ValueId rows = graph.input(node, 0);
-  if (!graph.Match<Reshape>(node) || query == nullptr || query->start != 0 || query->end ||
-      !graph.Match<Softmax>(rows)) {
+  if (!graph.Match<Reshape>(node) || query == nullptr || query->start != 0 || query->end) {
     return false;
   }
-  const ValueId original = graph.input(graph.input(node, 1), 0);
-  const ValueId flat = graph.input(rows, 0);
+  const ValueId original = SourceOfShape(graph, graph.input(graph.input(node, 1), 0));
+  const ValueId flat = SourceOfShape(graph, graph.input(node, 0));
   const auto* flatten = graph.Match<Flatten>(flat);
-  return flatten != nullptr && graph.input(flat, 0) == original &&
+  return flatten != nullptr && SourceOfShape(graph, graph.input(flat, 0)) == original &&
          (flatten->axis == -1 || flatten->axis == graph.shape(original).rank() - 1);
 }
 

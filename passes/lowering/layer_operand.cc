@@ -3,11 +3,15 @@
 #include <cmath>
 #include <numeric>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
+#include "lowbit/ir/ops/decomposition.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/passes/analysis/ranges.h"
 #include "lowbit/passes/analysis/widths.h"
+#include "lowbit/passes/lowering/recognize/written_quantizer.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/grid.h"
 #include "lowbit/passes/rules/walk.h"
@@ -32,12 +36,22 @@ std::optional<NodeId> FindBlocker(const Graph& graph, ValueId value) {
   return std::nullopt;
 }
 
-Declined DeclineReal(const Graph& graph, const Layer& layer, int port, ValueId value) {
+Declined DeclineReal(const RuleContext& context, const Layer& layer, int port, ValueId value) {
+  const Graph& graph = context.graph;
   if (graph.constant(value) != nullptr) {
     return {.code = "weights-not-quantized",
             .reason = absl::StrCat("its ", layer.Role(port), " is a constant of ",
                                    ToString(graph.element(value)), " with no quantizer"),
             .hint = "quantize the weights of this layer"};
+  }
+  for (Walk walk(value); const ValueId next : walk) {
+    auto match = MatchWrittenQuantizer(context, next);
+    if (auto* why = std::get_if<Declined>(&match)) {
+      why->reason = absl::StrCat("its ", layer.Role(port), " is rounded at ",
+                                 graph.Label(graph.producer(next)), ", but ", why->reason);
+      return std::move(*why);
+    }
+    if (const std::optional<ChainStep> step = StepTo(graph, next)) walk.Add(step->input);
   }
   const NodeId source = graph.producer(value);
   return {.code = "input-not-quantized",
@@ -55,15 +69,29 @@ Declined DeclineVarying(const Layer& layer, int port, absl::string_view what, in
                             : "quantize this operand per tensor or per output channel"};
 }
 
-// Stands in for a run-time parameter: each element is its own position.
-std::optional<Param> Positions(const Graph& graph, ValueId parameter, ValueId codes) {
-  const std::optional<Ints> extents = graph.shape(parameter).extents();
+// Whether a parameter of this shape keeps its axes in the result, up to a transposition.
+bool KeepsItsAxes(const Layer& layer, int port, const Shape& parameter) {
+  if (layer.convolution() == nullptr) return layer.shape(0).rank() > 1 && layer.shape(1).rank() > 1;
+  return port == 0 && parameter.rank() == layer.shape(1).rank() &&
+         Product(Subrange(parameter, 1, parameter.rank())) == Dim(1);
+}
+
+// Stands in for a run-time parameter: each element is its own position. Where only its axes
+// matter, two positions stand for any extent.
+std::optional<Param> Positions(const Layer& layer, int port, const Shape& parameter) {
+  std::optional<Ints> extents = parameter.extents();
+  const bool keeps_axes = parameter.ranked() && KeepsItsAxes(layer, port, parameter);
+  if (keeps_axes) {
+    extents.emplace();
+    for (const Dim& dim : parameter.dims()) extents->push_back(dim == Dim(1) ? 1 : 2);
+  }
   const int64_t size = extents ? ElementCount(*extents) : 0;
   if (size == 0 || size > kMaxParamSize) return std::nullopt;
   Param::Reals values(size);
   std::iota(values.begin(), values.end(), 0);
   Param positions(*extents, std::move(values));
-  return positions.FitsIn(graph.shape(codes)) ? std::optional(positions) : std::nullopt;
+  if (!keeps_axes && !positions.FitsIn(layer.shape(port))) return std::nullopt;
+  return positions;
 }
 
 Declined DeclineRuntimeGrid(const Layer& layer, int port) {
@@ -74,33 +102,41 @@ Declined DeclineRuntimeGrid(const Layer& layer, int port) {
           .hint = "store finite scales and zero points as constants, or make them scalars"};
 }
 
-// Reads the Dequantize behind an operand. Leaves the whole zero point in `excess`.
-OrDeclined<LayerOperand> ReadOperand(const RuleContext& context, const Layer& layer, int port) {
+// Whether split-blocks can give each block of a matrix a product of its own.
+bool HasSummedBlocks(const Layer& layer, int port, const Blocks& blocks) {
+  if (layer.convolution() != nullptr || layer.shape(0).rank() < 2 || layer.shape(1).rank() < 2) {
+    return false;
+  }
+  const int axis = layer.SummedAxis(port);
+  const Dim& length = layer.shape(port)[axis];
+  return FromFront(blocks.axis, layer.shape(port).rank()) == axis && length.known() &&
+         length.value() > 0;
+}
+
+// Reads the Dequantize behind an operand, or the whole numbers in it. Leaves a constant zero point
+// in `excess`.
+OrDeclined<LayerOperand> ReadOperand(const RuleContext& context, const Layer& layer, int port,
+                                     const PortProfile& profile) {
   const Graph& graph = context.graph;
   const ValueId value = layer.operand(port);
-  const auto* dequantize = graph.Match<Dequantize>(value);
-  if (dequantize == nullptr) return DeclineReal(graph, layer, port, value);
   const NodeId node = graph.producer(value);
-  if (dequantize->blocks.size != 0) {
-    return Declined{.code = "scale-in-blocks",
-                    .reason = absl::StrCat("the scale of its ", layer.Role(port), " changes every ",
-                                           dequantize->blocks.size, " positions of axis ",
-                                           dequantize->blocks.axis),
-                    .hint = "quantize this operand per tensor or per output channel"};
+  const auto* dequantize = graph.Match<Dequantize>(node);
+  if (graph.constant(value) != nullptr) return DeclineReal(context, layer, port, value);
+  LayerOperand operand{.codes = dequantize != nullptr ? graph.input(node, 0) : value,
+                       .in_blocks = dequantize != nullptr && dequantize->blocks.size != 0};
+  if (operand.in_blocks && (profile.granularity != Granularity::kPerBlock ||
+                            !HasSummedBlocks(layer, port, dequantize->blocks))) {
+    return DeclineBlocks(graph, layer, port);
   }
-  LayerOperand operand{.codes = graph.input(node, 0)};
-  const std::optional<Interval> range = context.ranges.Codes(operand.codes);
-  const bool wide = range && range->high - range->low >= 1 << kMaxCodeBits;
-  if (IsTinyFloat(graph.element(operand.codes))) {
-    return Declined{.code = "codes-are-floats",
-                    .reason = absl::StrCat("its ", layer.Role(port), " is quantized to ",
-                                           ToString(graph.element(operand.codes))),
-                    .hint = "quantize this operand to integers"};
-  }
+  const ElementType stored = graph.element(operand.codes);
+  const std::optional<Interval> range =
+      IsTinyFloat(stored) ? RangeOf(stored) : context.ranges.Codes(operand.codes);
+  const bool wide = range && !IsTinyFloat(stored) && Width(*range) >= 1 << kMaxCodeBits;
   if (!range || (wide && graph.constant(operand.codes) == nullptr)) {
-    return DeclineReal(graph, layer, port, operand.codes);
+    return DeclineReal(context, layer, port, operand.codes);
   }
   operand.range = *range;
+  if (dequantize == nullptr || operand.in_blocks) return operand;
 
   for (const int index : {1, 2}) {
     const ValueId parameter = graph.input(node, index);
@@ -118,21 +154,32 @@ OrDeclined<LayerOperand> ReadOperand(const RuleContext& context, const Layer& la
   return operand;
 }
 
+// The positions of a run-time parameter, if it can be placed in the result.
+OrDeclined<Param> CheckRuntimeParameter(const Layer& layer, int port, const Shape& shape,
+                                        absl::string_view what) {
+  const std::optional<Param> positions = Positions(layer, port, shape);
+  if (!positions) return DeclineRuntimeGrid(layer, port);
+  if (auto why = layer.CheckShapes(port, *positions)) return *std::move(why);
+  if (const std::optional<int> axis = layer.AxisVaryingInSum(port, *positions)) {
+    return DeclineVarying(layer, port, what, *axis);
+  }
+  if (layer.ToResult(port, *positions).values() != positions->values()) {
+    return DeclineRuntimeGrid(layer, port);
+  }
+  return *positions;
+}
+
 std::optional<Declined> CheckScale(const Graph& graph, const Layer& layer, int port,
                                    const LayerOperand& operand, const PortProfile& profile) {
-  const bool runtime = operand.runtime_scale != kNoValue;
-  const std::optional<Param> positions =
-      runtime ? Positions(graph, operand.runtime_scale, operand.codes) : std::nullopt;
-  if (runtime && !positions) return DeclineRuntimeGrid(layer, port);
-  const Param& scale = runtime ? *positions : operand.scale;
+  Param scale = operand.scale;
   if (auto why = layer.CheckShapes(port, scale)) return why;
   if (auto why = layer.CheckShapes(port, operand.excess)) return why;
   if (const std::optional<int> axis = layer.AxisVaryingInSum(port, scale)) {
-    return DeclineVarying(layer, port, runtime ? "scale" : absl::StrCat("scale ", ToString(scale)),
-                          *axis);
+    return DeclineVarying(layer, port, absl::StrCat("scale ", ToString(scale)), *axis);
   }
-  if (runtime && layer.ToResult(port, scale).values() != scale.values()) {
-    return DeclineRuntimeGrid(layer, port);
+  if (operand.runtime_scale != kNoValue) {
+    LOWBIT_ASSIGN_OR_DECLINE(
+        scale, CheckRuntimeParameter(layer, port, graph.shape(operand.runtime_scale), "scale"));
   }
   if (profile.granularity == Granularity::kPerTensor && !scale.is_scalar()) {
     return Declined{
@@ -193,8 +240,8 @@ Param ZeroOnOp(const Layer& layer, int port, const Param& zero, const PortProfil
   const bool per_batch =
       layer.convolution() != nullptr ? port == 0 && zero.VariesOn(0, rank) : !any && rank > 2;
   const bool shape_fits =
-      zero.is_scalar() || (profile.zero_point_granularity == Granularity::kPerAxis && !per_batch &&
-                           !layer.AxisVaryingInSum(port, zero));
+      zero.is_scalar() || (profile.zero_point_granularity != Granularity::kPerTensor &&
+                           !per_batch && !layer.AxisVaryingInSum(port, zero));
   if (shape_fits && (any || (zero.IsIntegral() && room.Contains(zero.Hull())))) return zero;
   // Any element will do, and one from the middle avoids the zero points of a padded border.
   double common = zero.values()[zero.size() / 2];
@@ -218,6 +265,25 @@ Declined DeclineType(const RuleContext& context, const Layer& layer, int port,
           .hint = "quantize this operand to fewer bits, or choose another target"};
 }
 
+// Minifloat codes cannot be shifted, so all of their zero point takes a correction term.
+OrDeclined<LayerOperand> FitMinifloat(const RuleContext& context, const Layer& layer, int port,
+                                      const PortProfile& profile, LayerOperand operand) {
+  const ElementType stored = context.graph.element(operand.codes);
+  auto type = absl::c_find(profile.minifloats, stored);
+  if (type == profile.minifloats.end()) {
+    type =
+        absl::c_find_if(profile.minifloats, [&](ElementType t) { return IsLossless(stored, t); });
+  }
+  if (type == profile.minifloats.end() || !context.target.update_precisions) {
+    return Declined{
+        .code = "codes-are-floats",
+        .reason = absl::StrCat("its ", layer.Role(port), " is quantized to ", ToString(stored)),
+        .hint = "quantize this operand to integers, or list its type in the target profile"};
+  }
+  operand.type = *type;
+  return operand;
+}
+
 }  // namespace
 
 OrDeclined<LayerOperand> FitOperand(const RuleContext& context, const Layer& layer, int port,
@@ -225,18 +291,23 @@ OrDeclined<LayerOperand> FitOperand(const RuleContext& context, const Layer& lay
   const Graph& graph = context.graph;
   const PortProfile& profile = context.target.port(
       layer.convolution() != nullptr ? layer.convolution()->name() : MatMul::kName, port);
-  LOWBIT_ASSIGN_OR_DECLINE(LayerOperand operand, ReadOperand(context, layer, port));
+  LOWBIT_ASSIGN_OR_DECLINE(LayerOperand operand, ReadOperand(context, layer, port, profile));
   if (auto why = CheckScale(graph, layer, port, operand, profile)) return *std::move(why);
 
   const ElementType stored = graph.element(operand.codes);
   if (operand.runtime_zero != kNoValue) {
-    if (graph.shape(operand.runtime_zero).elements() != 1 || !IsInteger(stored) ||
-        graph.element(operand.runtime_zero) != stored || !context.target.update_precisions ||
-        profile.zero_points == ZeroPoints::kNone) {
-      return DeclineRuntimeGrid(layer, port);
+    const Shape& shape = graph.shape(operand.runtime_zero);
+    if (shape.elements() == 1 && IsInteger(stored) &&
+        graph.element(operand.runtime_zero) == stored && context.target.update_precisions &&
+        profile.zero_points != ZeroPoints::kNone) {
+      operand.range = RangeOf(stored);  // The zero point takes the same shift.
+    } else {
+      LOWBIT_ASSIGN_OR_DECLINE(std::ignore,
+                               CheckRuntimeParameter(layer, port, shape, "zero point"));
+      operand.runtime_excess = std::exchange(operand.runtime_zero, kNoValue);
     }
-    operand.range = RangeOf(stored);  // The zero point takes the same shift.
   }
+  if (IsTinyFloat(stored)) return FitMinifloat(context, layer, port, profile, std::move(operand));
   const Param zero = SnapToCodes(operand.excess);
   const bool bipolar = std::ranges::any_of(profile.types, &CodeType::is_bipolar) &&
                        IsBipolar(graph, context.ranges, operand.codes);
@@ -289,15 +360,28 @@ ValueId AddShifted(Patch& patch, const LayerOperand& operand, ValueId codes) {
   return patch.Add(ShiftCodes{.type = operand.type, .offset = operand.offset}, {codes});
 }
 
-ValueId AddRuntimeScale(Patch& patch, const Layer& layer, int port, const LayerOperand& operand) {
-  const Graph& graph = patch.graph();
-  const Param positions = Positions(graph, operand.runtime_scale, operand.codes).value_or(0);
-  const Ints extents = layer.ToResult(port, positions).extents();
-  ValueId scale = operand.runtime_scale;
-  if (graph.shape(scale) != Shape(extents)) {
-    scale = patch.Add(Reshape{.shape = extents, .zero_copies = false}, {scale});
+ValueId AddForResult(Patch& patch, const Layer& layer, int port, ValueId parameter) {
+  const Shape shape = patch.shape(parameter);
+  if (shape.elements() != 1 && KeepsItsAxes(layer, port, shape)) {
+    if (layer.convolution() == nullptr && layer.Transposes(port)) {
+      parameter = SwapLastAxes(patch, AtRank(patch, parameter, 2));
+    }
+  } else if (const Ints extents =
+                 layer.ToResult(port, Positions(layer, port, shape).value_or(0)).extents();
+             shape != Shape(extents)) {
+    parameter = patch.Add(Reshape{.shape = extents, .zero_copies = false}, {parameter});
   }
-  return patch.ConvertTo(scale, WorkingType(graph.element(layer.output())));
+  return patch.ConvertTo(parameter, WorkingType(patch.element(layer.output())));
+}
+
+Declined DeclineBlocks(const Graph& graph, const Layer& layer, int port) {
+  const Blocks& blocks = graph.Match<Dequantize>(layer.operand(port))->blocks;
+  return {.code = "scale-in-blocks",
+          .reason = absl::StrCat("the scale of its ", layer.Role(port), " changes every ",
+                                 blocks.size, " positions of axis ", blocks.axis),
+          .hint =
+              "quantize this operand per tensor or per output channel, or, for a MatMul, choose "
+              "a target that takes blocks along the sum, such as generic"};
 }
 
 }  // namespace lowbit

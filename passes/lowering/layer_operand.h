@@ -6,19 +6,23 @@
 
 namespace lowbit {
 
-// The operand is (codes + offset - zero - excess) * scale, or with the run-time values,
-// (codes - runtime_zero) * runtime_scale.
+// The operand is (codes + offset - zero - excess) * scale. Where they are computed at run time,
+// runtime_scale is a further factor, and runtime_zero or runtime_excess a further zero point.
 struct LayerOperand {
   ValueId codes = kNoValue;
   Interval range;  // Of the codes, before the offset.
   Param scale = 1;
   ValueId runtime_scale = kNoValue;
-  ValueId runtime_zero = kNoValue;
+  ValueId runtime_zero = kNoValue;    // One that the op subtracts.
+  ValueId runtime_excess = kNoValue;  // One that takes a correction term.
+  bool in_blocks = false;             // Its grid changes along the sum, and has not been read.
 
   ElementType type = ElementType::kUnknown;  // What the op reads the codes as.
   int64_t offset = 0;                        // Moves them into that type.
   Param zero;                                // The part of the zero point that the op subtracts.
   Param excess;                              // The rest, which takes a correction term.
+
+  bool has_excess() const { return runtime_excess != kNoValue || !excess.Is(0); }
 };
 
 // Checks one operand of a layer, and fits it to the target's port. With `only_unsigned`, it passes
@@ -35,7 +39,10 @@ Factor FactorOf(const Graph& graph, const LayerOperand& operand);
 // Adds `codes`, the operand's or its run-time zero point, as the op reads them.
 ValueId AddShifted(Patch& patch, const LayerOperand& operand, ValueId codes);
 
-// Adds the run-time scale, reshaped so that it broadcasts to the result of the layer.
-ValueId AddRuntimeScale(Patch& patch, const Layer& layer, int port, const LayerOperand& operand);
+// Adds an operand's run-time scale or excess, placed so that it broadcasts to the layer's result.
+ValueId AddForResult(Patch& patch, const Layer& layer, int port, ValueId parameter);
+
+// The refusal of a layer with an operand in blocks.
+Declined DeclineBlocks(const Graph& graph, const Layer& layer, int port);
 
 }  // namespace lowbit

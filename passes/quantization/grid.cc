@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/reshaping.h"
 
 namespace lowbit {
 namespace {
@@ -73,9 +75,11 @@ std::optional<Declined> CheckRepresentable(const Grid& grid, ElementType real) {
   const double most = wide ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
   const double least =
       wide ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  const bool has_live_channel = Magnitude(grid.scale) >= least * 0x1p64;
   // A subnormal scale has lost digits, unless it was stored so.
   const auto scale_fits = [&](double s) {
-    return std::abs(s) <= most && (std::abs(s) >= least || RoundTo(WorkingType(real), s) == s);
+    return std::abs(s) <= most &&
+           (has_live_channel || std::abs(s) >= least || RoundTo(WorkingType(real), s) == s);
   };
   if (grid.scale.All(scale_fits) && grid.zero.All([&](double z) { return std::abs(z) <= most; })) {
     return std::nullopt;
@@ -90,6 +94,11 @@ std::optional<Declined> CheckRepresentable(const Grid& grid, ElementType real) {
 ValueId AddParam(Builder& builder, const Param& param, ElementType type, ValueId data) {
   const int rank = data == kNoValue ? 0 : builder.operand(data).type->rank();
   return builder.Constant(param.ToTensor(type, std::max(rank, param.rank())));
+}
+
+ValueId AtRank(Builder& builder, ValueId parameter, int rank) {
+  const int missing = rank - builder.shape(parameter).rank();
+  return missing > 0 ? builder.Add(Unsqueeze{AxisRange(0, missing)}, {parameter}) : parameter;
 }
 
 Values AddDequantizeOperands(Builder& builder, ValueId codes, const Grid& grid, ElementType real) {

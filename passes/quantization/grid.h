@@ -37,7 +37,8 @@ std::optional<Dequantized> MatchDequantize(const Graph& graph, ValueId value);
 // The type of derived scales and codes in floats behind a value of type `real`.
 ElementType WorkingType(ElementType real);
 
-// Declines a derived grid that overflows that type, or whose non-zero scale underflows it.
+// Declines a derived grid that overflows that type, or whose non-zero scale underflows it. A dead
+// channel, whose scale is nothing beside the largest, may underflow.
 std::optional<Declined> CheckRepresentable(const Grid& grid, ElementType real);
 
 // Adds a Dequantize in canonical form: the zero point has the type of the codes if it fits, and is
@@ -60,6 +61,9 @@ std::optional<Param> RealConstant(const Graph& graph, ValueId value);
 
 // Adds a constant that broadcasts to `data`.
 ValueId AddParam(Builder& builder, const Param& param, ElementType type, ValueId data);
+
+// `parameter` with axes of extent 1 in front, up to `rank`.
+ValueId AtRank(Builder& builder, ValueId parameter, int rank);
 
 // `zero` with each element that lies within `tolerance` codes of a whole number set to it.
 Param SnapToCodes(const Param& zero, double tolerance = 1.0 / 65536);

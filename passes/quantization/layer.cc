@@ -16,7 +16,9 @@ std::optional<Layer> Layer::Match(const Graph& graph, NodeId node) {
   if (graph.inputs(node).size() > (plain_matmul ? 2U : 3U)) return std::nullopt;
   const ElementType type = graph.element(graph.output(node));
   for (const int port : {0, 1}) {
-    if (IsInteger(type) || IsInteger(graph.element(graph.input(node, port)))) return std::nullopt;
+    const ElementType operand = graph.element(graph.input(node, port));
+    if (IsInteger(type) || IsInteger(operand) || (IsTinyFloat(operand) && operand != type))
+      return std::nullopt;
   }
   return Layer(graph, node);
 }

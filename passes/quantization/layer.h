@@ -13,7 +13,7 @@ namespace lowbit {
 // Port 0 is the left operand or the data, port 1 the right operand or the weights.
 class Layer {
  public:
-  // Absent unless `node` is such an op, on floats and without zero points.
+  // Absent unless `node` is such an op, on reals and without zero points.
   static std::optional<Layer> Match(const Graph& graph, NodeId node);
 
   NodeId node() const { return node_; }
@@ -33,6 +33,7 @@ class Layer {
   // Adds the bias, if there is one, to a product of the layer's own type.
   ValueId AddBias(Patch& patch, ValueId product) const;
 
+  bool Transposes(int port) const;  // Not for a convolution.
   // The summed axis of a ranked operand; for a convolution, that of its input channels.
   int SummedAxis(int port) const;
 
@@ -46,7 +47,6 @@ class Layer {
  private:
   Layer(const Graph& graph, NodeId node) : graph_(&graph), node_(node) {}
 
-  bool Transposes(int port) const;
   // The first input channel of each channel's group, or of the group of each output channel.
   Ints GroupStarts(int64_t count) const;
   int64_t input_channels() const;

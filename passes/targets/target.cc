@@ -87,7 +87,9 @@ absl::Status ReadChoice(const Entry& entry, T& out,
 
 absl::Status Read(const Entry& entry, Granularity& out) {
   return ReadChoice(entry, out,
-                    {{"per-tensor", Granularity::kPerTensor}, {"per-axis", Granularity::kPerAxis}});
+                    {{"per-tensor", Granularity::kPerTensor},
+                     {"per-axis", Granularity::kPerAxis},
+                     {"per-block", Granularity::kPerBlock}});
 }
 
 absl::Status Read(const Entry& entry, ZeroPoints& out) {
@@ -144,7 +146,19 @@ absl::Status Read(const Entry& entry, CodeType& out) {
   if (parsed && ToString(out) == word && ((out.bits >= 1 && out.bits <= 16) || word == "i32")) {
     return absl::OkStatus();
   }
-  return entry.Expected("u1 to u16, i1 to i16, or i32");
+  return entry.Expected("u1 to u16, i1 to i16, or i32; in a port, also a minifloat such as f8e4m3");
+}
+
+struct PortType {
+  std::optional<ElementType> minifloat;
+  CodeType codes;
+};
+
+absl::Status Read(const Entry& entry, PortType& out) {
+  const std::optional<ElementType> type = ParseElementType(Keyword(entry));
+  if (!type || !IsTinyFloat(*type)) return Read(entry, out.codes);
+  out.minifloat = type;
+  return absl::OkStatus();
 }
 
 // Ops that share their ports.
@@ -175,7 +189,15 @@ absl::Status ReadMember(const Entry& object, const std::string& name, T& out) {
 absl::Status Read(const Entry& entry, PortProfile& out) {
   LOWBIT_RETURN_IF_ERROR(CheckKeys(
       entry, {"types", "granularity", "zero_points", "zero_point_granularity"}, {"types"}));
-  LOWBIT_RETURN_IF_ERROR(ReadMember(entry, "types", out.types));
+  std::vector<PortType> types;
+  LOWBIT_RETURN_IF_ERROR(ReadMember(entry, "types", types));
+  for (const PortType& type : types) {
+    if (type.minifloat) {
+      out.minifloats.push_back(*type.minifloat);
+    } else {
+      out.types.push_back(type.codes);
+    }
+  }
   LOWBIT_RETURN_IF_ERROR(ReadMember(entry, "granularity", out.granularity));
   LOWBIT_RETURN_IF_ERROR(ReadMember(entry, "zero_points", out.zero_points));
   return ReadMember(entry, "zero_point_granularity", out.zero_point_granularity);

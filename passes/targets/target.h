@@ -29,7 +29,7 @@ struct CodeType {
 
 std::string ToString(const CodeType& type);  // "u8", "i3"
 
-enum class Granularity : uint8_t { kPerTensor, kPerAxis };
+enum class Granularity : uint8_t { kPerTensor, kPerAxis, kPerBlock };
 enum class ZeroPoints : uint8_t { kNone, kInteger, kAny };
 
 // What one input of an op takes.
@@ -38,6 +38,7 @@ struct PortProfile {
   Granularity granularity = Granularity::kPerAxis;
   ZeroPoints zero_points = ZeroPoints::kAny;                   // That the op itself subtracts.
   Granularity zero_point_granularity = Granularity::kPerAxis;  // Of those.
+  std::vector<ElementType> minifloats;  // The floats of up to 8 bits that a layer takes here.
 
   // Whether one of `types` is stored as `type`.
   bool Accepts(ElementType type) const;

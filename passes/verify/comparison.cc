@@ -24,6 +24,9 @@ Interval Common(const Interval& a, const Interval& b) {
   return {std::max(a.low, b.low), std::min(a.high, b.high)};
 }
 
+// Near the subnormal numbers, as in a dead channel, the error of f32 is no longer relative.
+constexpr double kUnderflow = 0x1p-120;
+
 bool Inside(const Interval& limits, double x) { return limits.low < x && x < limits.high; }
 
 // A checkpoint's error bound, computed only for the chunks that ask.
@@ -116,7 +119,7 @@ class Comparer {
         LOWBIT_RETURN_IF_ERROR(b_tolerance_.Load(first, count));
       }
       const double own = std::abs(options_.recoding.scale) * a_tolerance_.At(i, a_values_[i]);
-      Judge({first + i, expected, actual, own + b_tolerance_.At(i, actual)}, own);
+      Judge({first + i, expected, actual, own + b_tolerance_.At(i, actual) + kUnderflow}, own);
       if (result_.failures > options_.most_failures) break;
       if (options_.correct) LOWBIT_RETURN_IF_ERROR(Correct(first + i, expected));
     }

@@ -2,7 +2,6 @@
 // LOWBIT_PROPERTY_SEED is the seed of the first. Failures are printed as small golden cases.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <iostream>
 #include <set>
 
@@ -31,11 +30,6 @@ constexpr double kMostSkipped = 0.15;  // The share of checks that may end witho
 
 using Names = std::vector<std::string>;
 
-int64_t FromEnvironment(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoll(text) : fallback;
-}
-
 enum class Property : uint8_t { kKeepsFunction, kSettles, kVerifies, kExports };
 
 // One way to rewrite a graph.
@@ -55,6 +49,8 @@ constexpr absl::string_view kOtherTargets[] = {
     R"("activation_types": ["i8"], "ops": [{"names": ["matmul", "convolution", "deconvolution"], )"
     R"("ports": [{"types": ["i8"], "granularity": "per-tensor", "zero_points": "none"}, )"
     R"({"types": ["i8"], "zero_points": "none"}]}]})",
+    R"({"version": 1, "name": "fp8", "base": "generic", "ops": [{"names": ["matmul", "convolution"], )"
+    R"("ports": [{"types": ["u8", "f8e4m3", "f8e5m2"]}, {"types": ["i8", "f8e4m3"]}]}]})",
 };
 
 // Rebuilds `graph` with `replacement` in place of `value`, and with just `output` if there is one.

@@ -1,6 +1,7 @@
 #include "lowbit/tests/support/random_graph.h"
 
 #include <cmath>
+#include <cstdlib>
 
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/inference.h"
@@ -11,6 +12,7 @@
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/quantization/param.h"
 #include "lowbit/passes/targets/target.h"
+#include "lowbit/tests/support/random_spelling.h"
 
 namespace lowbit {
 namespace {
@@ -131,6 +133,10 @@ ValueId QuantizedAndBack(Draft& d, ValueId x, const Ints& extents, double width)
 
 // Quantizers that most rewrites must leave alone.
 ValueId Unusual(Draft& d, ValueId x, const Ints& extents) {
+  if (d.random.Chance(0.1)) {
+    return d.builder.ConvertTo(d.builder.ConvertTo(QuantizedAndBack(d, x, extents, 6), kF16),
+                               d.real);
+  }
   const ValueId scale = d.RealConstant(extents, 0.5, 4);
   const ElementType f8 = d.random.OneOf({kF8E4M3, kF8E5M2});
   if (d.random.Chance(0.3)) return d.Add(FakeConvert{f8}, {x, scale});
@@ -164,10 +170,11 @@ ValueId BlockedWeights(Draft& d, const Ints& extents) {
 
 ValueId WeightsOnAGrid(Draft& d, const Ints& extents) {
   std::vector<double> values(ElementCount(extents));
-  const double scale = d.random.Real(0.004, 0.01);
+  const double scale = d.random.Chance(0.3) ? 1 : d.random.Real(0.004, 0.01);
   for (double& value : values) value = scale * static_cast<double>(d.random.Integer(-127, 127));
   if (!values.empty()) values[0] = 127 * scale;
-  return d.builder.Constant(Tensor::FromReals(d.real, extents, values));
+  const ValueId weights = d.builder.Constant(Tensor::FromReals(d.real, extents, values));
+  return scale == 1 ? d.Add(kMultiply, {weights, d.RealConstant({}, 0.004, 0.01)}) : weights;
 }
 
 Shape AnyShape(Random& random) {
@@ -286,6 +293,7 @@ ValueId Draft::Quantized(ValueId x, int usual_axis) {
   constexpr double kWidth = 6;
   const Ints extents = ParameterExtents(builder.shape(x), usual_axis);
   if (random.Chance(0.06)) return Unusual(*this, x, extents);
+  if (random.Chance(0.08) && Rank(x) > 0) return SpellQuantizer(*this, x).real;
   return random.Chance(0.5) ? FakeQuantized(*this, x, extents, kWidth)
                             : QuantizedAndBack(*this, x, extents, kWidth);
 }
@@ -316,6 +324,11 @@ ValueId Draft::Weights(const Ints& extents, int output_axis) {
   if (random.Chance(0.06)) return floats;
   return random.Chance(0.6) ? FakeQuantized(*this, floats, varying, 2)
                             : QuantizedAndBack(*this, floats, varying, 2);
+}
+
+int64_t FromEnvironment(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoll(text) : fallback;
 }
 
 Graph RandomGraph(uint64_t seed) {

@@ -11,6 +11,9 @@ namespace lowbit {
 
 Graph RandomGraph(uint64_t seed);
 
+// The number in an environment variable, such as a count of graphs or a first seed.
+int64_t FromEnvironment(const char* name, int64_t fallback);
+
 // A graph in the making. It is copied before each step, so that a step which does not fit the
 // shapes can be taken back.
 class Draft {

@@ -11,7 +11,11 @@ namespace {
 absl::Status RecognizeQuantizers(Graph& graph, const Pipeline& pipeline) {
   PassOptions options;
   LOWBIT_ASSIGN_OR_RETURN(options.target, BuiltinTarget("generic"));
-  return pipeline.RunRewrites(graph, {"recognize-dequantize", "narrow-quantizer"}, options)
+  return pipeline
+      .RunRewrites(graph,
+                   {"remove-straight-through", "recognize-quantizer", "recognize-dequantize",
+                    "narrow-quantizer"},
+                   options)
       .status();
 }
 

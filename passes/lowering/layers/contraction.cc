@@ -24,13 +24,18 @@ namespace {
 
 using OperandPair = std::array<LayerOperand, 2>;
 
+ElementType AccumulatorFor(const Target& target, const OperandPair& operands) {
+  const bool minifloats = IsTinyFloat(operands[0].type) || IsTinyFloat(operands[1].type);
+  return minifloats ? ElementType::kF32 : target.accumulator;
+}
+
 // The accumulator's range where the length of the sum is unknown, but its left terms add up to
 // little.
 std::optional<Interval> RangeFromRowSums(const Graph& graph, const Layer& layer,
                                          const OperandPair& operands) {
   const auto& [a, b] = operands;
   if (layer.convolution() != nullptr || layer.SummedAxis(0) != layer.shape(0).rank() - 1 ||
-      !a.zero.is_scalar() || a.runtime_zero != kNoValue || !a.excess.Is(0)) {
+      !a.zero.is_scalar() || a.runtime_zero != kNoValue || a.has_excess()) {
     return std::nullopt;
   }
   const std::optional<double> total =
@@ -45,7 +50,7 @@ std::optional<Interval> RangeFromRowSums(const Graph& graph, const Layer& layer,
 std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer& layer,
                                          const OperandPair& operands) {
   const Graph& graph = context.graph;
-  const ElementType type = context.target.accumulator;
+  const ElementType type = AccumulatorFor(context.target, operands);
   if (!IsInteger(type) || !context.target.update_precisions || context.target.overflow) {
     return std::nullopt;
   }
@@ -65,7 +70,7 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
   }
   // A correction sums one operand alone, which is a product with ones.
   for (const int port : {0, 1}) {
-    if (operands[port].excess.Is(0)) continue;
+    if (!operands[port].has_excess()) continue;
     std::array<Factor, 2> alone = factors;
     alone[port] = {.shape = factors[port].shape, .codes = {1, 1}};
     range = Hull(*range, AccumulatorRange(product, alone[0], alone[1], room).value_or(*range));
@@ -108,6 +113,9 @@ OrDeclined<OperandPair> FitOperands(const RuleContext& context, const Layer& lay
   for (const int port : {0, 1}) {
     LOWBIT_ASSIGN_OR_DECLINE(operands[port], FitOperand(context, layer, port));
   }
+  for (const int port : {0, 1}) {
+    if (operands[port].in_blocks) return DeclineBlocks(context.graph, layer, port);
+  }
   if (SaturatesPairs(context, layer, operands)) {
     OrDeclined<LayerOperand> safe = FitOperand(context, layer, 1, /*only_unsigned=*/true);
     if (std::holds_alternative<Declined>(safe)) {
@@ -125,7 +133,8 @@ OrDeclined<OperandPair> FitOperands(const RuleContext& context, const Layer& lay
 
 IntegerProduct AddIntegerProduct(const Target& target, Patch& patch, const Layer& layer,
                                  const OperandPair& operands) {
-  IntegerProduct product{.accumulator = target.accumulator, .zeros = {kNoValue, kNoValue}};
+  IntegerProduct product{.accumulator = AccumulatorFor(target, operands),
+                         .zeros = {kNoValue, kNoValue}};
   for (const int port : {0, 1}) {
     const LayerOperand& operand = operands[port];
     if (!target.update_precisions) {
@@ -177,7 +186,8 @@ absl::StatusOr<Outcome> LowerLayer(const RuleContext& context, const Layer& laye
       AddDequantize(patch, sum.codes, {scale, sum.grid.zero}, runtime ? WorkingType(real) : real);
   for (const int port : {0, 1}) {
     if (operands[port].runtime_scale == kNoValue) continue;
-    result = patch.Add(kMultiply, {result, AddRuntimeScale(patch, layer, port, operands[port])});
+    result = patch.Add(kMultiply,
+                       {result, AddForResult(patch, layer, port, operands[port].runtime_scale)});
   }
   patch.Replace(layer.output(), layer.AddBias(patch, patch.ConvertTo(result, real)));
   return patch;

@@ -92,30 +92,34 @@ class Corrector {
 
   absl::StatusOr<OrDeclined<Dequantized>> Run() {
     const Param& a_excess = operands_[0].excess;
-    const Param& b_excess = operands_[1].excess;
+
     const std::optional<Probe> probe =
-        !a_excess.Is(0) && HasConstantWeights() ? MakeProbe(layer_, a_excess) : std::nullopt;
+        !a_excess.Is(0) && HasConstantWeights() && !HasRuntimeExcess() ? MakeProbe(layer_, a_excess)
+                                                                       : std::nullopt;
     for (const int port : {0, 1}) {
       if (port == 0 && probe) continue;
       if (auto axis = layer_.AxisVaryingInSum(port, operands_[port].excess)) {
         return DeclineVaryingZero(port, *axis);
       }
     }
-    if (!b_excess.Is(0)) Subtract(AddSum(false, true), layer_.ToResult(1, b_excess));
+    if (operands_[1].has_excess()) Subtract(AddSum(false, true), AddExcess(1));
     if (probe) {
       LOWBIT_ASSIGN_OR_RETURN(std::optional<Declined> why, SubtractConstantSum(*probe));
       if (why) return *std::move(why);
-    } else if (!a_excess.Is(0)) {
-      const Param factor = layer_.ToResult(0, a_excess);
-      Subtract(AddSum(true, false), factor);
-      if (!b_excess.Is(0)) {
-        Subtract(AddSum(true, true), Param(0) - factor * layer_.ToResult(1, b_excess));
+    } else if (operands_[0].has_excess()) {
+      Subtract(AddSum(true, false), AddExcess(0));
+      if (operands_[1].has_excess()) {
+        Subtract(AddSum(true, true), patch_.Add(kMultiply, {AddExcess(0), AddExcess(1, -1)}));
       }
     }
     return result_;
   }
 
  private:
+  bool HasRuntimeExcess() const {
+    return operands_[0].runtime_excess != kNoValue || operands_[1].runtime_excess != kNoValue;
+  }
+
   bool HasConstantWeights() const {
     const Tensor* weights = context_.graph.constant(operands_[1].codes);
     return weights != nullptr && weights->size() > 0 && operands_[1].runtime_zero == kNoValue;
@@ -125,7 +129,7 @@ class Corrector {
   bool StaysInteger() const {
     const std::optional<int64_t> length =
         SumLength(layer_.Product(), layer_.shape(0), layer_.shape(1));
-    if (!IsInteger(product_.accumulator) || !length) return false;
+    if (!IsInteger(product_.accumulator) || !length || HasRuntimeExcess()) return false;
     auto bound = static_cast<double>(*length);
     for (const LayerOperand& operand : operands_) {
       if (!operand.excess.IsIntegral()) return false;
@@ -181,9 +185,19 @@ class Corrector {
   // The sum so far, in the type in which corrections are made.
   ValueId Current() { return patch_.ConvertTo(result_.codes, type_); }
 
-  void Subtract(ValueId sum, const Param& factor) {
-    const ValueId term =
-        patch_.Add(kMultiply, {patch_.ConvertTo(sum, type_), AddParam(patch_, factor, type_, sum)});
+  // The excess of an operand, or its negation, as it broadcasts to the result.
+  ValueId AddExcess(int port, double sign = 1) {
+    const LayerOperand& operand = operands_[port];
+    const ValueId known =
+        AddParam(patch_, layer_.ToResult(port, operand.excess) * sign, type_, product_.sum);
+    if (operand.runtime_excess == kNoValue) return known;
+    const ValueId computed = AddForResult(patch_, layer_, port, operand.runtime_excess);
+    if (operand.excess.Is(0) && sign > 0) return computed;
+    return patch_.Add(sign > 0 ? kAdd : kSubtract, {known, computed});
+  }
+
+  void Subtract(ValueId sum, ValueId factor) {
+    const ValueId term = patch_.Add(kMultiply, {patch_.ConvertTo(sum, type_), factor});
     result_.codes = patch_.Add(kSubtract, {Current(), term});
   }
 
@@ -249,7 +263,8 @@ absl::StatusOr<OrDeclined<Dequantized>> AddCorrections(const RuleContext& contex
                                                        const Layer& layer,
                                                        const std::array<LayerOperand, 2>& operands,
                                                        const IntegerProduct& product) {
-  if (operands[0].excess.Is(0) && operands[1].excess.Is(0)) return Dequantized{product.sum, Grid()};
+  if (!operands[0].has_excess() && !operands[1].has_excess())
+    return Dequantized{product.sum, Grid()};
   return Corrector(context, patch, layer, operands, product).Run();
 }
 

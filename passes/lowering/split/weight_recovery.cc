@@ -137,6 +137,62 @@ std::pair<Grid, ElementType> GridFor(absl::Span<const Fit> fits, const Ints& ext
           ElementType::kU8};
 }
 
+// Weights as codes, under a grid that may change in blocks.
+struct Recovered {
+  Grid grid;
+  ElementType type;
+  Blocks blocks;
+};
+
+// The largest groups along the summed `axis` of a matrix that each have a step and i8 codes.
+absl::StatusOr<std::optional<Recovered>> FitGroups(const Evaluator& evaluator,
+                                                   const Tensor& weights, int axis,
+                                                   absl::Span<const double> first) {
+  constexpr int64_t kLeastGroup = 8;  // Fewer floats could lie on a grid by chance.
+  constexpr int64_t kLargestGroup = 256;
+  const int64_t length = weights.extents()[axis];
+  if (length <= kLeastGroup || !FindStep(first.first(kLeastGroup))) return std::nullopt;
+  const Array whole(evaluator, weights);
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor rows,
+                          (axis == 0 ? whole.Apply(Transpose{}) : whole).tensor());
+  for (int64_t size = std::min(length / 2, kLargestGroup); size >= kLeastGroup; --size) {
+    if (length % size != 0 || !FindStep(first.first(size))) continue;
+    const Channels groups = {.count = weights.size() / size, .inner = size};
+    LOWBIT_ASSIGN_OR_RETURN(const std::vector<Fit> fits, FitChannels(evaluator, rows, groups));
+    if (fits.empty()) continue;
+    auto [grid, type] = GridFor(fits, {rows.extents()[0], length / size});
+    if (axis == 0) grid = {grid.scale.Permuted({1, 0}, 2), grid.zero.Permuted({1, 0}, 2)};
+    return Recovered{std::move(grid), type, {axis, size}};
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<Recovered>> FitWeights(const RuleContext& context, const Layer& layer,
+                                                    int port, const Tensor& weights) {
+  // Trained floats give themselves away in the first channel, before all of them are read.
+  const Channels channels = OutputChannels(layer, port, weights);
+  const std::vector<double> first = channels.First(weights);
+  const std::optional<Interval> codes = AreWhole(first) ? ScanCodes(weights) : std::nullopt;
+  // Whole numbers in a float tensor are what such a target calls lowered.
+  if (codes && !context.target.update_precisions) return std::nullopt;
+  if (FindStep(first)) {
+    const std::optional<Fit> whole = FitWhole(weights, first);
+    LOWBIT_ASSIGN_OR_RETURN(
+        const std::vector<Fit> fits,
+        whole ? std::vector{*whole} : FitChannels(context.evaluator, weights, channels));
+    if (!fits.empty()) {
+      auto [grid, type] = GridFor(fits, whole ? Ints() : channels.extents);
+      return Recovered{std::move(grid), type};
+    }
+  }
+  if (codes && RangeOf(ElementType::kI16).Contains(*codes)) return Recovered{{}, ElementType::kI16};
+  if (layer.convolution() != nullptr || weights.rank() != 2 || layer.shape(1 - port).rank() < 2 ||
+      context.target.port(MatMul::kName, port).granularity != Granularity::kPerBlock) {
+    return std::nullopt;
+  }
+  return FitGroups(context.evaluator, weights, layer.SummedAxis(port), first);
+}
+
 absl::StatusOr<Outcome> RecoverWeights(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   const int port = graph.constant(graph.input(node, 1)) != nullptr ? 1 : 0;
@@ -146,38 +202,33 @@ absl::StatusOr<Outcome> RecoverWeights(const RuleContext& context, NodeId node) 
       !IsReady(context, *layer, 1 - port)) {
     return NoMatch{};
   }
-  // Trained floats give themselves away in the first channel, before all of them are read.
-  const Channels channels = OutputChannels(*layer, port, *tensor);
-  const std::vector<double> first = channels.First(*tensor);
   const ElementType real = tensor->element();
-  if (BitWidth(real) < 8 || !FindStep(first)) return NoMatch{};
-  // Whole numbers in a float tensor are what such a target calls lowered.
-  if (!context.target.update_precisions && ScanCodes(*tensor)) return NoMatch{};
-  const std::optional<Fit> whole = FitWhole(*tensor, first);
-  LOWBIT_ASSIGN_OR_RETURN(
-      const std::vector<Fit> fits,
-      whole ? std::vector{*whole} : FitChannels(context.evaluator, *tensor, channels));
-  if (fits.empty()) return NoMatch{};
-  const auto [grid, type] = GridFor(fits, whole ? Ints() : channels.extents);
-  if (CheckRepresentable(grid, real)) return NoMatch{};
+  if (BitWidth(real) < 8) return NoMatch{};
+  LOWBIT_ASSIGN_OR_RETURN(const std::optional<Recovered> recovered,
+                          FitWeights(context, *layer, port, *tensor));
+  if (!recovered || CheckRepresentable(recovered->grid, real)) return NoMatch{};
+  const auto& [grid, type, blocks] = *recovered;
 
   const ElementType working = WorkingType(real);
   const Array scale(context.evaluator, grid.scale.ToTensor(working, tensor->rank()));
   const Array zero(context.evaluator, grid.zero.ToTensor(type, tensor->rank()));
-  const Array codes =
-      Array(context.evaluator, *tensor).As(working).Apply(Quantize{.type = type}, {scale, zero});
+  const Array codes = Array(context.evaluator, *tensor)
+                          .As(working)
+                          .Apply(Quantize{.type = type, .blocks = blocks}, {scale, zero});
   LOWBIT_ASSIGN_OR_RETURN(const Tensor stored, codes.tensor());
   Patch patch(graph);
-  patch.ReplaceInput(node, port, AddDequantize(patch, patch.Constant(stored), grid, real));
+  const Values operands = AddDequantizeOperands(patch, patch.Constant(stored), grid, real);
+  patch.ReplaceInput(node, port, patch.Add(Dequantize{real, blocks}, operands));
   return patch;
 }
 
 }  // namespace
 
 void AddWeightRecoveryRewrites(Rewrites& rewrites) {
-  rewrites.push_back({"recover-weights", Exactness::kReal, Stage::kLower,
-                      "Turns float weights that lie on an 8-bit grid back into codes.",
-                      At<MatMul, Gemm, Convolution>(), RecoverWeights});
+  rewrites.push_back(
+      {"recover-weights", Exactness::kReal, Stage::kLower,
+       "Turns float weights that lie on a grid, per tensor, channel or group, back into codes.",
+       At<MatMul, Gemm, Convolution>(), RecoverWeights});
 }
 
 }  // namespace lowbit
