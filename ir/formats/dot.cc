@@ -13,24 +13,6 @@
 namespace lowbit {
 namespace {
 
-struct Precision {
-  absl::string_view meaning;
-  absl::string_view colour;
-};
-
-// Colours that stay apart for colour-blind readers.
-constexpr Precision kNarrowInteger = {"integer, up to 8 bits", "#009e73"};
-constexpr Precision kWideInteger = {"wider integer", "#0072b2"};
-constexpr Precision kNarrowFloat = {"float, up to 16 bits", "#cc79a7"};
-constexpr Precision kWideFloat = {"wider float", "#d55e00"};
-constexpr Precision kOther = {"other", "#777777"};
-
-const Precision& PrecisionOf(ElementType type) {
-  if (IsInteger(type)) return BitWidth(type) <= 8 ? kNarrowInteger : kWideInteger;
-  if (IsFloat(type)) return BitWidth(type) <= 16 ? kNarrowFloat : kWideFloat;
-  return kOther;
-}
-
 // Graphviz expands backslashes and HTML entities even in a quoted label.
 std::string Escape(absl::string_view text) {
   // Exporters put the telling part of a long name at its end.
@@ -115,6 +97,11 @@ void AppendGraph(const Graph& graph, const std::string& prefix, std::string& out
 
 }  // namespace
 
+const Precision& PrecisionOf(ElementType type) {
+  if (IsInteger(type)) return kPrecisions[BitWidth(type) <= 8 ? 0 : 1];
+  return IsFloat(type) ? kPrecisions[BitWidth(type) <= 16 ? 2 : 3] : kPrecisions[4];
+}
+
 std::string PrintDot(const Model& model) {
   std::string out = absl::StrCat(
       "digraph model {\n  label=\"", Escape(model.name),
@@ -123,8 +110,7 @@ std::string PrintDot(const Model& model) {
       "fontsize=11];\n  edge [fontname=Helvetica, fontsize=9, arrowsize=0.6];\n");
   AppendGraph(model.graph, "n", out);
   out += "  legend [shape=box, style=\"\", color=gray, fontsize=9, label=<";
-  for (const Precision& precision :
-       {kNarrowInteger, kWideInteger, kNarrowFloat, kWideFloat, kOther}) {
+  for (const Precision& precision : kPrecisions) {
     absl::StrAppendFormat(&out, R"(<font color="%s">%s</font><br align="left"/>)", precision.colour,
                           precision.meaning);
   }

@@ -67,14 +67,6 @@ std::string ToString(const Divergence& divergence) {
   return absl::StrCat(text, "  rewritten by ", absl::StrJoin(divergence.rewrites, ", "), "\n");
 }
 
-std::string ToString(const OutputAgreement& output) {
-  if (output.largest_difference == 0) return absl::StrCat(output.name, ": identical");
-  std::string text = absl::StrFormat("%s: SQNR %.1f dB, largest difference %.3g", output.name,
-                                     output.sqnr_db, output.largest_difference);
-  if (output.top1) absl::StrAppendFormat(&text, ", top-1 agreement %.4g%%", 100 * *output.top1);
-  return text;
-}
-
 void AppendList(std::string& text, absl::string_view title, const std::vector<std::string>& lines) {
   if (!lines.empty()) absl::StrAppend(&text, title, ":\n");
   for (size_t i = 0; i < lines.size() && i < kMostLines; ++i) {
@@ -143,6 +135,14 @@ OutputAgreement Agreement::Sum(const std::string& name) const {
                             largest_difference_};
   if (rows_ > 0) result.top1 = static_cast<double>(same_class_) / static_cast<double>(rows_);
   return result;
+}
+
+std::string ToString(const OutputAgreement& output) {
+  if (output.largest_difference == 0) return absl::StrCat(output.name, ": identical");
+  std::string text = absl::StrFormat("%s: SQNR %.1f dB, largest difference %.3g", output.name,
+                                     output.sqnr_db, output.largest_difference);
+  if (output.top1) absl::StrAppendFormat(&text, ", top-1 agreement %.4g%%", 100 * *output.top1);
+  return text;
 }
 
 Verification::Verdict Verification::verdict() const {

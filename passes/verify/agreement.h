@@ -24,6 +24,9 @@ class Agreement {
   int64_t same_class_ = 0;
 };
 
+// "logits: SQNR 41.2 dB, largest difference 0.13"
+std::string ToString(const OutputAgreement& output);
+
 // Whether a tensor of the reference has shown anything that a fault could have changed.
 class Evidence {
  public:

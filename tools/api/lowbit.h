@@ -6,6 +6,7 @@
 
 #include "lowbit/ir/formats/formats.h"
 #include "lowbit/passes/pipeline.h"
+#include "lowbit/tools/api/compare.h"
 #include "lowbit/tools/api/data_sets.h"
 #include "lowbit/tools/api/dialects.h"
 #include "lowbit/tools/api/lowering.h"

@@ -90,9 +90,17 @@ absl::Status LowerAndCheck(Lowering& lowering, const PassOptions& passes,
                            const Pipeline& pipeline) {
   Graph& graph = lowering.model.graph;
   const bool thorough = options.bound_accumulators || !options.report.empty();
-  const bool hints = thorough || options.require_integer || AreHintsCheap(graph);
-  const Graph original = options.verify || hints ? graph : Graph();
-  LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
+  const bool hints = !options.only && (thorough || options.require_integer || AreHintsCheap(graph));
+  const bool keep = options.keep_original || !options.report.empty();
+  Graph unkept;
+  Graph& original = keep ? lowering.original.emplace() : unkept;
+  if (keep || options.verify || hints) original = graph;
+  if (options.only) {
+    LOWBIT_ASSIGN_OR_RETURN(PassLog log, pipeline.RunRewrites(graph, *options.only, passes));
+    lowering.report = MakeReport(graph, passes.target, std::move(log));
+  } else {
+    LOWBIT_ASSIGN_OR_RETURN(lowering.report, pipeline.Lower(graph, passes));
+  }
   const bool has_budget =
       options.require_integer && passes.target.accumulator_bits && !passes.target.overflow;
   if (thorough || has_budget) AddAccumulators(graph, pipeline.evaluator(), lowering.report);
@@ -153,7 +161,10 @@ std::vector<std::string> FilesOfTarget(const std::string& name_or_path) {
 }
 
 absl::StatusOr<Target> FindTarget(const std::string& name_or_path) {
-  if (FilesOfTarget(name_or_path).empty()) return BuiltinTarget(name_or_path);
+  if (FilesOfTarget(name_or_path).empty()) {
+    return absl::StartsWith(name_or_path, "{") ? ParseTarget(name_or_path)
+                                               : BuiltinTarget(name_or_path);
+  }
   LOWBIT_ASSIGN_OR_RETURN(const SharedBytes file, ReadFile(name_or_path));
   absl::StatusOr<Target> target = ParseTarget(file.bytes);
   LOWBIT_RETURN_IF_ERROR(Within(name_or_path, target.status()));

@@ -12,7 +12,7 @@
 
 namespace lowbit {
 
-// A built-in target by its name, or the profile in a .json file.
+// A built-in target by its name, the profile in a .json file, or a profile's own text.
 absl::StatusOr<Target> FindTarget(const std::string& name_or_path);
 
 // The files that FindTarget reads.
@@ -38,7 +38,10 @@ struct LowerOptions {
   // Bounds the sums of each integer layer, which reads every weight, and tries other rewrites on
   // each float one, for its hint, however large the model. A report always does.
   bool bound_accumulators = false;
-  std::string report;  // A .json or .html file to write the report to.
+  // If set, just these rewrites run, in order, in place of lowering.
+  std::optional<std::vector<std::string>> only;
+  bool keep_original = false;  // For HtmlReport to draw. A report always does.
+  std::string report;          // A .json or .html file to write the report to.
   LoadOptions load;
   SaveOptions save;
 };
@@ -54,6 +57,7 @@ struct Lowering {
   int64_t input_bytes = 0;
   std::string output;
   std::optional<SaveSummary> saved;
+  std::optional<Graph> original;
 };
 
 // Loads `input`, lowers it and saves it as `output`. Saves no model if `output` is empty or the

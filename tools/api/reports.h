@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "lowbit/tools/api/compare.h"
 #include "lowbit/tools/api/lowering.h"
 
 namespace lowbit {
@@ -18,6 +19,18 @@ std::string JsonReport(const Lowering& lowering);
 
 // One page that needs no other file.
 std::string HtmlReport(const Lowering& lowering);
+// Its body, to stand within another page, such as a notebook.
+std::string HtmlFragment(const Lowering& lowering);
+
+// The same for a comparison. docs/compare.md describes the keys.
+std::string Summary(const ModelComparison& comparison);
+std::string JsonReport(const ModelComparison& comparison);
+std::string HtmlReport(const ModelComparison& comparison);
+std::string HtmlFragment(const ModelComparison& comparison);
+
+// One line: its name, inputs, outputs and size. And that line with a drawing.
+std::string Signature(const Model& model);
+std::string HtmlFragment(const Model& model);
 
 enum class ReportFormat : uint8_t { kJson, kHtml };
 

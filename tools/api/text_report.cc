@@ -11,30 +11,7 @@
 namespace lowbit {
 namespace {
 
-using TextRow = std::vector<std::string>;
-
-// A longer cell pushes its own row aside rather than widening all of them.
-constexpr size_t kMaxColumnWidth = 64;
 constexpr size_t kReasonsInSummary = 5;
-
-std::string AlignColumns(std::vector<TextRow> rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (TextRow& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = Printable(row[i]);
-      widths[i] = std::max(widths[i], std::min(row[i].size(), kMaxColumnWidth));
-    }
-  }
-  std::string text;
-  for (const TextRow& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppendFormat(&text, "%-*s  ", static_cast<int>(widths[i]), row[i]);
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
 
 std::string DescribeRefusal(absl::string_view who, absl::string_view rewrite, const Declined& why) {
   std::string text =

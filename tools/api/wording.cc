@@ -4,8 +4,30 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "lowbit/ir/formats/printable.h"
 
 namespace lowbit {
+
+std::string AlignColumns(std::vector<TextRow> rows) {
+  // A longer cell pushes its own row aside rather than widening all of them.
+  constexpr size_t kMaxColumnWidth = 64;
+  std::vector<size_t> widths(rows.front().size());
+  for (TextRow& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = Printable(row[i]);
+      widths[i] = std::max(widths[i], std::min(row[i].size(), kMaxColumnWidth));
+    }
+  }
+  std::string text;
+  for (const TextRow& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppendFormat(&text, "%-*s  ", static_cast<int>(widths[i]), row[i]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
 
 std::string Count(int64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");

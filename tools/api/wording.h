@@ -10,6 +10,11 @@
 
 namespace lowbit {
 
+using TextRow = std::vector<std::string>;
+
+// A line for each row, with the cells made printable and padded to columns.
+std::string AlignColumns(std::vector<TextRow> rows);
+
 // "1 layer", "2 layers"
 std::string Count(int64_t count, absl::string_view noun);
 

@@ -252,4 +252,16 @@ void VerifyCommand(const Arguments& arguments) {
   Exit(CodeOf(verification));
 }
 
+void CompareCommand(const Arguments& arguments) {
+  const LowerOptions options = OptionsOf(arguments);
+  const Model original = OrFail(Load(arguments.input, options.load));
+  const ModelComparison comparison =
+      OrFailIn(arguments.candidate,
+               CompareModels(original, OrFail(Load(arguments.candidate, options.load)),
+                             EvaluatorOf(arguments),
+                             {options.verification, options.sample_files, options.report}));
+  Print(Summary(comparison));
+  Exit(ExitCode::kSuccess);
+}
+
 }  // namespace lowbit::cli

@@ -12,7 +12,7 @@ enum class ExitCode : uint8_t { kSuccess, kCheckFailed, kBadInput, kIncomplete }
 
 struct Arguments {
   std::string input;
-  std::string candidate;  // The second model of `verify`.
+  std::string candidate;  // The second model of `verify` and `compare`.
   std::string output;
   DumpOptions dump;
   std::string labels;
@@ -40,5 +40,6 @@ struct Arguments {
 [[noreturn]] void PassesCommand(const Arguments& arguments);
 [[noreturn]] void RunCommand(const Arguments& arguments);
 [[noreturn]] void VerifyCommand(const Arguments& arguments);
+[[noreturn]] void CompareCommand(const Arguments& arguments);
 
 }  // namespace lowbit::cli

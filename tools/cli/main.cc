@@ -102,6 +102,11 @@ void AddExpand(CLI::App& command, PassOptions& rewrites) {
                    "Fold quantized weights to floats, and fold what grows the model");
 }
 
+void AddReport(CLI::App& command, Arguments& arguments) {
+  command.add_option("--report", arguments.options.report, "Write a report on every layer")
+      ->type_name("FILE.json|FILE.html");
+}
+
 void AddLowering(CLI::App& command, Arguments& arguments) {
   LowerOptions& options = arguments.options;
   AddTarget(command, arguments);
@@ -111,8 +116,7 @@ void AddLowering(CLI::App& command, Arguments& arguments) {
   AddSkip(command, options.rewrites);
   command.add_flag("--require-integer", options.require_integer,
                    "Fail if a layer stays in float, or an unknown op may hold one");
-  command.add_option("--report", options.report, "Write a report on every layer")
-      ->type_name("FILE.json|FILE.html");
+  AddReport(command, arguments);
 }
 
 void AddTensors(CLI::App& command, Arguments& arguments) {
@@ -120,13 +124,17 @@ void AddTensors(CLI::App& command, Arguments& arguments) {
           "The value of an input, or of several");
 }
 
-void AddVerification(CLI::App& command, Arguments& arguments) {
+void AddSamples(CLI::App& command, Arguments& arguments) {
   VerifyOptions& options = arguments.options.verification;
   AddTensors(command, arguments);
   AddNumber(command, "--samples", options.seeded_samples, 1, kMaxSamples,
             "Inputs to make up if none are given");
   command.add_option("--seed", options.seed, "The seed of those inputs")->type_name("N");
-  AddNumber(command, "--steps", options.allowed_steps, 0, kMaxSteps,
+}
+
+void AddVerification(CLI::App& command, Arguments& arguments) {
+  AddSamples(command, arguments);
+  AddNumber(command, "--steps", arguments.options.verification.allowed_steps, 0, kMaxSteps,
             "Steps by which any code may be off");
 }
 
@@ -198,6 +206,17 @@ void AddInspectingCommands(CLI::App& app, Arguments& arguments) {
       ->required()
       ->type_name("FILE");
   AddVerification(verify, arguments);
+
+  CLI::App& compare =
+      AddCommand(app, arguments, "compare",
+                 "Find the layers at which a quantized model loses accuracy", CompareCommand);
+  AddInput(compare, arguments);
+  compare.get_option("model")->description("The float model: .onnx, .xml or .lowbit");
+  compare.add_option("quantized", arguments.candidate, "The same network after quantization")
+      ->required()
+      ->type_name("FILE");
+  AddSamples(compare, arguments);
+  AddReport(compare, arguments);
 }
 
 void Main(int argc, char** argv) {

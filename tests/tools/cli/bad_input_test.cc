@@ -130,7 +130,8 @@ TEST_F(BadInput, FailedWriteLeavesTheOldOutputAndNoOtherFile) {
   Write("old.onnx", "the old output");
   ExpectFailure("ulimit -f 8; lowbit lower model.onnx -o old.onnx", 2, "old.onnx");
   EXPECT_EQ(Read("old.onnx"), "the old output");
-  EXPECT_EQ(Succeed("LC_ALL=C ls -A"), ".err\n.out\nimages.npy\nmodel.onnx\nold.onnx\n");
+  EXPECT_EQ(Succeed("LC_ALL=C ls -A"),
+            ".err\n.out\nfloat.onnx\nimages.npy\nmodel.onnx\nold.onnx\n");
 }
 
 }  // namespace

@@ -28,6 +28,17 @@ TEST_F(Commands, LowerSummarizesLayersAndSizes) {
   EXPECT_THAT(Read("int.onnx"), HasSubstr("QLinearConv"));
 }
 
+TEST_F(Commands, CompareWritesItsLayersWorstFirst) {
+  Succeed("lowbit lower model.onnx -o int.onnx");
+  Succeed("lowbit compare float.onnx int.onnx --input images.npy --report loss.json");
+  std::vector<double> own;
+  const nlohmann::json report = nlohmann::json::parse(Read("loss.json"));
+  for (const auto& layer : report["layers"]) own.push_back(layer["own_sqnr_db"]);
+  EXPECT_THAT(own, AllOf(testing::SizeIs(4), testing::Each(testing::Gt(30))));
+  EXPECT_TRUE(std::ranges::is_sorted(own));
+  ExpectFailure("lowbit compare float.onnx int.onnx --report loss.txt", 2, ".json or .html");
+}
+
 TEST_F(Commands, TheExtensionPicksTheTarget) {
   EXPECT_THAT(Succeed("lowbit lower model.onnx -o int.lowbit"), HasSubstr("target generic"));
   EXPECT_THAT(Succeed("lowbit lower model.onnx -o int.XML"), HasSubstr("target openvino"));

@@ -46,6 +46,7 @@ class Manual : public Workspace {
 TEST_F(Manual, CommandsPrintWhatIsShown) {
   EXPECT_GT(RunConsoleBlocks("README.md"), 0);
   EXPECT_GT(RunConsoleBlocks("docs/cli.md"), 0);
+  EXPECT_GT(RunConsoleBlocks("docs/compare.md"), 0);
 }
 
 TEST_F(Manual, CppIsTakenFromTheExamples) {
@@ -64,7 +65,7 @@ TEST_F(Manual, CppIsTakenFromTheExamples) {
 TEST_F(Manual, EveryOptionIsDescribed) {
   const std::string page = Read(SourcePath("docs/cli.md"));
   for (const std::string command :
-       {"lower", "fold", "convert", "opt", "passes", "explain", "run", "verify"}) {
+       {"lower", "fold", "convert", "opt", "passes", "explain", "run", "verify", "compare"}) {
     const std::string help = Succeed("lowbit " + command + " --help");
     for (const absl::string_view word : absl::StrSplit(help, absl::ByAnyChar(" ,\n"))) {
       if (!absl::StartsWith(word, "--")) continue;

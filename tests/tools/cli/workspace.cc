@@ -18,6 +18,7 @@ void Workspace::SetUp() {
   folder_ = absl::StrCat(testing::TempDir(), "lowbit-cli-", getpid());
   fs::create_directories(folder_);
   fs::copy_file(SourcePath("tools/demo/fashion_cnn.onnx"), Path("model.onnx"));
+  fs::copy_file(SourcePath("tools/demo/fashion_cnn_float.onnx"), Path("float.onnx"));
   fs::copy_file(SourcePath("tools/demo/images.npy"), Path("images.npy"));
 }
 
