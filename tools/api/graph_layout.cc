@@ -55,18 +55,23 @@ void AssignColumns(GraphLayout& layout) {
   for (size_t i = 0; i < layout.boxes.size(); ++i) rows[layout.boxes[i].row].push_back(i);
   for (const GraphLayout::Edge& edge : layout.edges) sources[edge.to].push_back(edge.from);
   for (std::vector<int>& row : rows) {
-    // Branches rejoin in the leftmost of their columns, and new inputs come in at the right. A node
-    // that is alone in its row returns to the left, or the graph would drift.
+    // A box wishes for the leftmost column that an edge reaches it from, counted in halves since
+    // long edges run between columns. New inputs come in at the right.
     constexpr int kRightmost = INT32_MAX;
     for (const int box : row) {
-      int& wish = layout.boxes[box].column = kRightmost;
-      for (const int source : sources[box]) wish = std::min(wish, layout.boxes[source].column);
+      GraphLayout::Box& to = layout.boxes[box];
+      to.column = kRightmost;
+      for (const int source : sources[box]) {
+        const GraphLayout::Box& from = layout.boxes[source];
+        to.column = std::min(to.column, 2 * from.column + (to.row > from.row + 1 ? 1 : 0));
+      }
     }
     std::ranges::stable_sort(row, {}, [&](int box) { return layout.boxes[box].column; });
     int next = 0;
     for (const int box : row) {
       int& column = layout.boxes[box].column;
-      column = column == kRightmost || row.size() == 1 ? next : std::max(column, next);
+      // One that is alone in its row returns to the left, or the graph would drift.
+      column = column == kRightmost || row.size() == 1 ? next : std::max(column / 2, next);
       next = column + 1;
     }
     layout.columns = std::max(layout.columns, next);

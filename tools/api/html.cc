@@ -32,7 +32,7 @@ constexpr absl::string_view kStyle = R"css(
 .lowbit figcaption { font-weight: 600; }
 .lowbit .strip { display: block; height: 14px; margin: .3em 0; width: 100%; }
 .lowbit .pane { border: 1px solid var(--line); border-radius: 6px; max-height: 36em; overflow: auto; }
-.lowbit .pane svg { display: block; margin: auto; max-width: none; }
+.lowbit .pane svg { display: block; height: auto; margin: auto; max-width: 100%; }
 .lowbit aside { flex: 0 0 min(21em, 30%); max-height: 39em; overflow: auto; overflow-wrap: anywhere; }
 .lowbit aside input { box-sizing: border-box; margin-bottom: .6em; width: 100%; }
 .lowbit .details { white-space: pre-wrap; }

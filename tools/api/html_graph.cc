@@ -49,11 +49,14 @@ class GraphPainter {
   }
 
   std::string Figure() const {
+    const int width = Left(layout_.columns) + kMargin;
+    // It shrinks to fit its pane, but only as far as it stays legible.
     std::string svg = absl::StrFormat(
-        "<figure><figcaption>%s</figcaption>%s<div class=\"pane\"><svg width=\"%d\" height=\"%d\" "
-        "role=\"img\" font-family=\"sans-serif\" font-size=\"11\" text-anchor=\"middle\" "
+        "<figure><figcaption>%1$s</figcaption>%2$s<div class=\"pane\"><svg width=\"%3$d\" "
+        "height=\"%4$d\" viewBox=\"0 0 %3$d %4$d\" style=\"min-width: %5$dpx\" role=\"img\" "
+        "font-family=\"sans-serif\" font-size=\"11\" text-anchor=\"middle\" "
         "fill=\"currentColor\">\n<g fill=\"none\" stroke-width=\"1.5\">",
-        drawing_.title, Strip(), Left(layout_.columns) + kMargin, tops_.back());
+        drawing_.title, Strip(), width, tops_.back(), width * 3 / 4);
     for (const GraphLayout::Edge& edge : layout_.edges) AppendEdge(edge, svg);
     svg += "</g>\n";
     for (const GraphLayout::Box& box : layout_.boxes) AppendBox(box, svg);

@@ -5,14 +5,17 @@ find_package(nanobind CONFIG REQUIRED)
 
 # The whole package is put together in the build folder, where it can be imported.
 set(package ${PROJECT_BINARY_DIR}/python/lowbit)
-configure_file(lowbit/__init__.py ${package}/__init__.py COPYONLY)
+foreach(file __init__.py _decorators.py)
+  configure_file(lowbit/${file} ${package}/${file} COPYONLY)
+endforeach()
 
 nanobind_add_module(lowbit_python NB_SUPPRESS_WARNINGS
-  convert.cc graph_classes.cc module.cc report_classes.cc)
+  attributes.cc builder_classes.cc call.cc convert.cc extensions.cc graph_classes.cc module.cc
+  report_classes.cc)
 set_target_properties(lowbit_python PROPERTIES
   OUTPUT_NAME _lowbit LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_definitions(lowbit_python PRIVATE LOWBIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(lowbit_python PRIVATE lowbit)
+target_link_libraries(lowbit_python PRIVATE lowbit lowbit_testing)
 lowbit_compile_by_folder(lowbit_python)
 # Other modules in the process bring their own Abseil and Eigen.
 target_link_options(lowbit_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -3,18 +3,12 @@
 #include "lowbit/ir/formats/npy.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/printable.h"
-#include "lowbit/passes/analysis/array.h"
 
 namespace lowbit::python {
 namespace {
 
-// Tensors outlive the call, and may be freed on any thread.
-SharedBytes ShareBytes(nb::bytes bytes) {
-  const absl::string_view view(bytes.c_str(), bytes.size());
-  return {view, std::shared_ptr<PyObject>(bytes.release().ptr(), [](PyObject* object) {
-            const nb::gil_scoped_acquire gil;
-            Py_DECREF(object);
-          })};
+SharedBytes ShareBytes(const nb::bytes& bytes) {
+  return {{bytes.c_str(), bytes.size()}, Share(bytes)};
 }
 
 PyObject* ExceptionFor(absl::StatusCode code) {
@@ -65,6 +59,24 @@ Result Adopt(Tensor tensor) {
 }
 
 }  // namespace
+
+SharedObject Share(nb::object object) {
+  return {object.release().ptr(), [](PyObject* held) {
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(held);
+          }};
+}
+
+bool ReadTarget(nb::handle object, TargetName& target) noexcept try {
+  target.text =
+      nb::isinstance<nb::dict>(object)
+          ? nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(
+                object, nb::arg("default") = nb::module_::import_("operator").attr("index")))
+          : nb::cast<std::filesystem::path>(object).string();
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
 
 absl::StatusOr<SharedModel> Source::Load(const LoadOptions& options) const {
   if (const auto* loaded = std::get_if<SharedModel>(&value)) {
@@ -125,6 +137,59 @@ Array CopyArray(const Tensor& tensor) {
   Tensor copy = OrThrow(Tensor::Allocate(widened.element(), widened.extents()));
   widened.Read(0, widened.size(), copy.mutable_data());
   return Adopt<Array>(std::move(copy));
+}
+
+Tensor CopyTensor(nb::handle object, ElementType type) {
+  const nb::object converted = nb::module_::import_("numpy").attr("asarray")(object);
+  ArrayIn array;
+  if (!nb::try_cast(converted, array)) throw StatusError(Invalid("expected an array of numbers"));
+  const Tensor view = OrThrow(ToTensor(array));
+  if (type == ElementType::kUnknown || type == view.element()) {
+    Tensor copy = OrThrow(Tensor::Allocate(view.element(), view.extents()));
+    view.Read(0, view.size(), copy.mutable_data());
+    return copy;
+  }
+  const std::vector<double> values = view.ToReals();
+  if (IsFloat(type)) return Tensor::FromReals(type, view.extents(), values);
+  if (!IsInteger(type) && type != ElementType::kBool)
+    throw StatusError(Invalid("an array cannot become ", ToString(type)));
+  for (const double value : values) {
+    if (RoundTo(type, value) != value)
+      throw StatusError(Invalid(ToString(type), " cannot hold ", value));
+  }
+  return IsFloat(view.element()) ? Tensor::FromReals(type, view.extents(), values)
+                                 : Tensor::FromIntegers(type, view.extents(), view.ToIntegers());
+}
+
+Extents ToExtents(const TensorType& type) {
+  if (!type.shape.ranked()) return std::nullopt;
+  Extents extents(std::in_place);
+  for (const Dim& dim : type.shape.dims()) {
+    auto& extent = extents->emplace_back();
+    if (dim.known()) extent = dim.value();
+    if (!dim.name().empty()) extent = std::string(dim.name());
+  }
+  return extents;
+}
+
+ElementType ToElementType(const std::string& name) {
+  const std::optional<ElementType> type = ParseElementType(name);
+  if (!type) throw StatusError(Invalid("'", name, "' is no element type, such as 'f32' or 'u8'"));
+  return *type;
+}
+
+TensorType ToTensorType(const std::string& element, const Extents& extents) {
+  TensorType type = {ToElementType(element)};
+  if (!extents) return type;
+  type.shape = Shape();
+  for (const auto& extent : *extents) {
+    const int64_t* number = extent ? std::get_if<int64_t>(&*extent) : nullptr;
+    type.shape.push_back(number   ? Dim(*number)
+                         : extent ? Dim::Named(std::get<std::string>(*extent))
+                                  : Dim());
+  }
+  if (const absl::Status status = CheckShape(type.shape); !status.ok()) throw StatusError(status);
+  return type;
 }
 
 }  // namespace lowbit::python

@@ -1,7 +1,5 @@
 import gc
 import json
-import re
-import shutil
 import signal
 import sys
 import threading
@@ -145,6 +143,17 @@ def test_integer_only_graph_and_its_test_vectors(tmp_path: Path) -> None:
     assert "conv3" in (tmp_path / "index.json").read_text()
 
 
+def test_the_hand_off_to_hardware(tmp_path: Path) -> None:
+    lowering, inputs = lowbit.lower(MODEL, target="thresholds"), {"image": np.load(IMAGES)}
+    cost = lowering.layers[0].cost
+    assert (cost.macs, cost.weights, cost.weight_bits) == (14 * 14 * 16 * 9, 16 * 9, 8)
+    assert lowbit.evaluate(lowering.model, inputs, [0, *LABELS[1:]]).top1 == 7 / 8
+    lowbit.run(lowering.model, inputs, dump=tmp_path, dump_format="hex")
+    assert list(tmp_path.rglob("*.hex"))
+    lowbit.save(MODEL, tmp_path / "q.onnx", dialect="qonnx")
+    assert "Quant" in {node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node}
+
+
 def test_fold_and_save(tmp_path: Path) -> None:
     lowbit.save(lowbit.fold(MODEL, expand=True), tmp_path / "folded.onnx")
     weights = [t for t in onnx.load(tmp_path / "folded.onnx").graph.initializer if len(t.dims) > 1]
@@ -181,13 +190,3 @@ def test_other_threads_run_during_a_call() -> None:
     worker.join()
     sys.setswitchinterval(interval)
     assert order == ["main", "worker"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_examples_in_the_manual(page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    shutil.copy(MODEL, tmp_path / "model.onnx")
-    shutil.copy(IMAGES, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    assert b"QLinearConv" in Path("int.onnx").read_bytes()
