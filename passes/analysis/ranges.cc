@@ -101,7 +101,7 @@ void Ranges::Forget(NodeId node) {
     const NodeId next = stale.back();
     stale.pop_back();
     for (const ValueId value : graph_->outputs(next)) {
-      size_t known = 0;
+      size_t known = channels_.empty() ? 0 : channels_.erase(value);
       for (auto& facts : facts_) known += facts.empty() ? 0 : facts.erase(value);
       for (const Use& use : known > 0 ? graph_->uses(value) : absl::Span<const Use>())
         stale.push_back(use.node);
@@ -303,7 +303,13 @@ std::optional<SumRanges> Ranges::Results(NodeId layer) const {
 
 std::optional<Interval> Ranges::Sums(NodeId layer) const {
   const std::optional<SumRanges> sums = Results(layer);
-  return sums ? std::optional(Hull(sums->unbiased, sums->biased)) : std::nullopt;
+  if (!sums) return std::nullopt;
+  const Interval all = Hull(sums->unbiased, sums->biased);
+  const LayerOperands in = OperandsOfLayer(*graph_, layer);
+  const auto [a, b] = Factors(layer, kReals);
+  if (in.bias != kNoValue || (in.a_zero != kNoValue && !a.zero)) return all;
+  const Interval own = SumsByChannel(graph_->op(layer), in.a, a, b).value_or(all);
+  return Interval{std::max(all.low, own.low), std::min(all.high, own.high)};
 }
 
 Interval Ranges::OfRealContraction(NodeId layer) const {

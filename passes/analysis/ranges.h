@@ -34,6 +34,10 @@ class Ranges {
   // Holds every partial sum of a contraction, with or without its bias, were none to wrap or round.
   // Absent if the length of the sum is unknown.
   std::optional<Interval> Sums(NodeId layer) const;
+  // The same for a product that is not yet in the graph, from the range of each channel of `data`,
+  // whose factor is `a`. Absent unless `b` holds the weights of a convolution or of one matrix.
+  std::optional<Interval> SumsByChannel(const Op& product, ValueId data, const Factor& a,
+                                        const Factor& b) const;
   // An operand of a contraction, without its zero point.
   Factor Stored(ValueId value) const { return Stored(value, kReals); }
 
@@ -66,9 +70,14 @@ class Ranges {
   std::optional<SumRanges> Results(NodeId layer) const;
   Interval OfRealContraction(NodeId layer) const;
 
+  // A range for each position along axis 1. Empty if there is no such axis of a modest extent.
+  const std::vector<Interval>& Channels(ValueId value) const;
+  std::vector<Interval> OfChannels(ValueId value) const;
+
   const Graph* graph_;
   const Evaluator* evaluator_ = nullptr;
   mutable std::array<absl::flat_hash_map<ValueId, Fact>, kDepths> facts_;
+  mutable absl::flat_hash_map<ValueId, std::vector<Interval>> channels_;
   mutable std::vector<std::unique_ptr<const Tensor>> folded_;
 };
 

@@ -50,6 +50,13 @@ class FinnTranslator final : public Translator {
     return op.As<Reduce>() ? OfSpatialSum(node) : std::nullopt;
   }
 
+  // FINN builds windows for one image at a time, and qonnx's Im2Col mixes up those of several. So a
+  // larger batch stays NCHW, in standard ops.
+  bool IsOneImage(ValueId value) const {
+    const Shape own = shape(held(value).id);
+    return own.rank() == 4 && own[0] == Dim(1);
+  }
+
   // The whole numbers that the new graph holds for an old value.
   Interval RangeHeld(ValueId value, const Held& x) const {
     const Interval range = (ranges().Integers(value) - x.offset.Hull()) * (1 / x.gain).Hull();
@@ -65,7 +72,7 @@ class FinnTranslator final : public Translator {
       return std::nullopt;
     const int64_t count = given->extents().back();
     const Ints own(given->extents().begin(), given->extents().end() - 1);
-    const bool last = old().shape(data).rank() == 4;
+    const bool last = IsOneImage(data);
     Held x = InFloats(data, last);
     if (x.gain.Hull().low <= 0) x = {Plain(data, last), 1, 0, last};
     Param::Reals positions(ElementCount(own));
@@ -132,7 +139,8 @@ class FinnTranslator final : public Translator {
     } else {
       const auto& op = *old().Match<Convolution>(node);
       const bool depthwise = extents.size() == 4 && extents[1] == 1 && extents[0] == op.groups;
-      if (extents.size() != 4 || op.transposed || (op.groups != 1 && !depthwise))
+      if (!IsOneImage(in.a) || extents.size() != 4 || op.transposed ||
+          (op.groups != 1 && !depthwise))
         return std::nullopt;
       weights = Add(Transpose{{2, 3, 1, 0}}, {weights});
     }
@@ -271,7 +279,7 @@ class FinnTranslator final : public Translator {
       return a.dilation == 1 && a.pad_begin == a.pad_end;
     };
     if (op.kind != Pool::Kind::kMax || !axes || axes->size() != 2 ||
-        !absl::c_all_of(*axes, is_plain) || op.ceil_mode) {
+        !absl::c_all_of(*axes, is_plain) || op.ceil_mode || !IsOneImage(data)) {
       return std::nullopt;
     }
     Held x = InFloats(data, true);
@@ -298,7 +306,7 @@ class FinnTranslator final : public Translator {
     if (op.kind != Reduce::Kind::kSum || BitWidth(old().element(data)) > 32) return std::nullopt;
     const Ints in = shape(InFloats(data).id).extents().value_or(Ints());
     const std::optional<Ints> summed = op.Axes(old().operands(node));
-    if (in.size() != 4 || summed != Ints{2, 3} || ElementCount(in) == 0 ||
+    if (!IsOneImage(data) || summed != Ints{2, 3} || ElementCount(in) == 0 ||
         in[1] * in[1] * in[2] * in[3] > kMostMatrixEntries) {
       return summed ? std::optional(Held{
                           Add(Reduce{.axes = summed, .keep_dims = op.keep_dims}, {Plain(data)})})

@@ -5,6 +5,7 @@
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/minifloat.h"
 #include "lowbit/ir/ops/narrow_sums.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/thresholds.h"
@@ -63,8 +64,9 @@ class QonnxTranslator final : public Translator {
     if (op.As<MatMul>() || op.As<Convolution>()) return OfIntegerLayer(node);
     if (!op.As<Dequantize>()) return std::nullopt;
     const ValueId codes = old().input(node, 0);
-    std::optional<Held> result =
-        constant(held(codes).id) ? OfWeights(node) : OfSpecialQuantizer(node);
+    std::optional<Held> result = IsTinyFloat(old().element(codes)) ? OfMinifloats(node)
+                                 : constant(held(codes).id)        ? OfWeights(node)
+                                                                   : OfSpecialQuantizer(node);
     if (!result && op.As<Dequantize>()->blocks.size != 0) result = OfBlocks(node);
     if (result) result->id = ConvertTo(result->id, old().element(old().output(node)));
     return result;
@@ -155,9 +157,10 @@ class QonnxTranslator final : public Translator {
     const bool same = limits[0] == limits[2] && limits[1] == limits[3];
     const Held result = same ? Held{id} : Held{id, step / scale, zero * step + limits[2]};
     const ElementType type = old().element(old().output(node));
-    if (IsInteger(type) && !step.Any([](double s) { return s == 0; })) return result;
+    const bool whole = IsInteger(type) || (step.IsIntegral() && limits[2].IsIntegral());
+    if (whole && !step.Any([](double s) { return s == 0; })) return result;
     const ValueId real = Affine(id, result.gain, result.offset);
-    return Held{IsInteger(type) ? Whole(real) : ConvertTo(real, type)};
+    return Held{IsInteger(type) ? Whole(real) : ConvertTo(whole ? Whole(real) : real, type)};
   }
 
   std::optional<Held> OfThresholds(NodeId node) {
@@ -272,6 +275,40 @@ class QonnxTranslator final : public Translator {
     inputs.push_back(Number(format.bits - dropped));
     return Held{
         AddCustom("Trunc", inputs, {{"rounding_mode", RoundingMode(op.rounding)}}, shape(x))};
+  }
+
+  std::optional<Held> OfMinifloats(NodeId node) {
+    const ValueId stored = old().input(node, 0);
+    const ElementType type = old().element(stored);
+    const auto* format = std::ranges::find(kMinifloatFormats, type, &MinifloatFormat::type);
+    const std::optional<Param> scale = GridParam(node, 1);
+    if (format == std::end(kMinifloatFormats) || !scale || GridParam(node, 2) != Param(0) ||
+        scale->Any([](double s) { return s == 0; })) {
+      return std::nullopt;
+    }
+    const NodeId maker = old().producer(stored);
+    const auto* quantize = old().Match<Quantize>(maker);
+    std::optional<Param> own_scale = scale;
+    ValueId x = kNoValue;
+    if (quantize != nullptr && quantize->saturate && GridParam(maker, 2) == Param(0)) {
+      own_scale = GridParam(maker, 1);
+      x = Data(maker);
+    } else if (constant(held(stored).id) != nullptr) {
+      x = Affine(Data(node), *scale, 0);
+    }
+    if (x == kNoValue || !own_scale) return std::nullopt;
+    const ValueId id = AddCustom(
+        "FloatQuant",
+        {x, Reals(*own_scale, shape(x).rank()), Number(BitWidth(type) - 1 - format->mantissa_bits),
+         Number(format->mantissa_bits), Number(format->exponent_bias), Number(RangeOf(type).high)},
+        {{"has_inf", int64_t{type == ElementType::kF8E5M2}},
+         {"has_nan", int64_t{BitWidth(type) == 8}},
+         {"has_subnormal", int64_t{1}},
+         {"saturation", int64_t{1}},
+         {"rounding_mode", RoundingMode(kNearest)}},
+        shape(x));
+    NameAfter(id, maker);
+    return Held{Affine(id, *scale / *own_scale, 0)};
   }
 
   // The layer in floats, on operands that are 0 at their zero points.

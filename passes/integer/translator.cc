@@ -5,9 +5,11 @@
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/rules/walk.h"
@@ -20,6 +22,22 @@ constexpr int64_t kMostFoldedGrowth = 1 << 20;
 
 // Shapes and indices, which are i64, stay as they are.
 bool IsHeldInFloats(ElementType type) { return IsInteger(type) && BitWidth(type) <= 32; }
+
+// qonnx and hls4ml know no default strides or pads.
+Op WithStatedWindow(Op op, const Operands& in) {
+  const auto stated = [&](auto own) {
+    Window& window = own.window;
+    const int count = std::max(in.type(0).rank() - 2, 0);
+    if (window.strides.empty()) window.strides.assign(count, 1);
+    for (Ints* pads : {&window.pads_begin, &window.pads_end}) {
+      if (pads->empty() && window.auto_pad == Window::AutoPad::kExplicit) pads->assign(count, 0);
+    }
+    return Op(std::move(own));
+  };
+  if (!in.has(0)) return op;
+  if (const auto* convolution = op.As<Convolution>()) return stated(*convolution);
+  return op.As<Pool>() != nullptr ? stated(*op.As<Pool>()) : std::move(op);
+}
 
 }  // namespace
 
@@ -77,7 +95,8 @@ void Translator::Copy(NodeId node) {
 }
 
 absl::StatusOr<Values> Translator::AddNode(Op op, ValueSpan inputs) {
-  LOWBIT_ASSIGN_OR_RETURN(const NodeId node, graph_.Add(op, inputs));
+  LOWBIT_ASSIGN_OR_RETURN(const NodeId node,
+                          graph_.Add(WithStatedWindow(op, operands(inputs)), inputs));
   Values results = graph_.outputs(node);
   if (inputs.empty() || results.size() != 1 || !op.pure() || !op.bodies().empty()) return results;
   Tensors tensors;
@@ -208,8 +227,12 @@ std::optional<Held> Translator::TranslateCommon(NodeId node) {
   const ValueId data = old_.input(node, 0);
   if (absl::c_all_of(old_.inputs(node), is_constant) || data == kNoValue) return std::nullopt;
   const ElementType type = old_.element(old_.output(node));
+  // A barrier to some runtime's fusions would hide a quantizer from the layer after it.
+  if (op.Is(kMaximum) && old_.input(node, 1) == data) return held(data);
   if (IsFloat(type) && old_.element(data) == type) return OfArithmetic(node);
-  if (!IsHeldInFloats(old_.element(data))) return std::nullopt;
+  const bool stores_codes = op.As<Convert>() && IsFloat(old_.element(data)) && IsInteger(type) &&
+                            element(held(data).id) == ElementType::kF32 && ranges_.Codes(data);
+  if (!IsHeldInFloats(old_.element(data)) && !stores_codes) return std::nullopt;
   const bool last = held(data).channels_last;
   if (op.As<Convert>() != nullptr) {
     if (type == ElementType::kF32) return Held{Plain(data, last), 1, 0, last};

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/onnx/onnx.h"
+#include "lowbit/ir/ops/contraction.h"
 #include "lowbit/passes/integer/dialects.h"
 
 namespace lowbit {
@@ -54,6 +55,12 @@ absl::StatusOr<SaveSummary> SaveInDialect(const Model& model, const std::string&
     saved.notes.push_back(absl::StrCat("FINN needs fixed shapes, so input ",
                                        model.graph.name(before), " is ",
                                        ToString(written.graph.type(after))));
+  }
+  const auto is_convolution = [&](NodeId node) { return written.graph.Match<Convolution>(node); };
+  if (dialect == Dialect::kFinn && absl::c_any_of(written.graph.Order(), is_convolution)) {
+    saved.notes.emplace_back(
+        "a convolution stays in standard ops: FINN builds plain and depthwise 2-D ones, for a "
+        "batch of 1");
   }
   return saved;
 }

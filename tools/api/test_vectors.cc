@@ -167,10 +167,8 @@ class Dump {
     layer["input"] = Codes("input", in.a, found.input_scale, ZeroPoint(in.a_zero));
     layer["weights"] = Codes("weights", in.b, found.weight_scale, ZeroPoint(in.b_zero));
     layer["bias"] = Bias(found);
-    Interval sums = Hull(ranges_[found.accumulator], -1);
-    if (narrow == nullptr) sums = Hull(sums, ranges_.Sums(found.node).value_or(sums));
     layer["accumulator"] =
-        Codes("accumulator", found.accumulator, found.accumulator_scale, 0, sums);
+        Codes("accumulator", found.accumulator, found.accumulator_scale, 0, SumsOf(found));
     layer["rescale"] = ToJson(found.rescaling);
     layer["output"] = Codes("output", found.output, found.output_scale, found.output_zero);
     layers_.push_back(std::move(layer));
@@ -233,15 +231,22 @@ class Dump {
     return Shape(shape.ranked() ? extents.last(shape.rank()) : extents);
   }
 
+  // Holds every partial sum, with and without the biases.
+  Interval SumsOf(const LayerValues& found) const {
+    const Interval results = ranges_[found.accumulator];
+    const Accumulator* narrow = AccumulatorOf(graph_.op(found.node));
+    const Interval sums = narrow ? narrow->range() : ranges_.Sums(found.node).value_or(results);
+    return found.biases.empty() ? sums : Hull(sums, results);
+  }
+
   Param ZeroPoint(ValueId zero) const {
     return zero == kNoValue || TensorOf(zero).size() == 0 ? Param(0) : Param(TensorOf(zero));
   }
 
-  // `range` holds the values. The words must hold `room` too.
-  Json Entry(absl::string_view role, const Tensor& tensor, const Interval& range,
-             const Interval& room) {
+  // `range` holds the values. Sums count as signed, whatever their range.
+  Json Entry(absl::string_view role, const Tensor& tensor, const Interval& range, bool is_sum) {
     const std::string key = absl::StrCat(prefix_, role);
-    const CodeType word = CodeType::Holding(Hull(range, room));
+    const CodeType word = CodeType::Holding(is_sum ? Hull(range, -1) : range);
     vectors_[key] = {tensor, word};
     const bool codes = BitWidth(tensor.element()) <= 16;
     const auto whole = [](double end) { return end >= 0x1p63 ? INT64_MAX : std::llround(end); };
@@ -254,18 +259,18 @@ class Dump {
             {"signed", word.is_signed}};
   }
 
-  Json Value(absl::string_view role, ValueId value, const Interval& room = {}) {
+  Json Value(absl::string_view role, ValueId value, const std::optional<Interval>& sums = {}) {
     if (value == kNoValue) return nullptr;
     const bool stored = graph_.constant(value) == nullptr && BitWidth(graph_.element(value)) <= 16;
     const Interval range = stored ? ranges_.Codes(value).value_or(ranges_[value]) : ranges_[value];
-    Json entry = Entry(role, TensorOf(value), range, room);
+    Json entry = Entry(role, TensorOf(value), sums.value_or(range), sums.has_value());
     entry["id"] = ids_.try_emplace(value, ids_.size()).first->second;
     return entry;
   }
 
   Json Codes(absl::string_view role, ValueId value, const std::optional<Param>& scale,
-             const std::optional<Param>& zero, const Interval& room = {}) {
-    Json entry = Value(role, value, room);
+             const std::optional<Param>& zero, const std::optional<Interval>& sums = {}) {
+    Json entry = Value(role, value, sums);
     if (entry.is_null()) return entry;
     entry["scale"] = ToJson(scale, false);
     entry["zero_point"] = ToJson(zero, true);
@@ -284,7 +289,7 @@ class Dump {
       channels[0] = tensor.size();
       total = total + Param(bias == found.operands.bias ? tensor.Reshaped(channels) : tensor);
     }
-    return Entry("bias", total.ToTensor(sums.element(), rank), total.Hull(), {-1, 0});
+    return Entry("bias", total.ToTensor(sums.element(), rank), total.Hull(), true);
   }
 
   const Graph& graph_;

@@ -125,20 +125,26 @@ int SinceOf(ElementType type) {
   }
 }
 
+bool AttributeWriter::States(absl::string_view name, int since) const {
+  constexpr absl::string_view kNeeded[] = {"alpha", "beta",   "epsilon", "group",
+                                           "mode",  "transA", "transB"};
+  return since <= stated_opset_ && absl::c_linear_search(kNeeded, name);
+}
+
 void AttributeWriter::Int(absl::string_view name, int64_t& value, std::optional<int64_t> fallback,
                           int since) {
-  if (value == fallback) return;
+  if (value == fallback && !States(name, since)) return;
   Require(since);
   Put({std::string(name), value});
 }
 
 void AttributeWriter::Real(absl::string_view name, double& value, float fallback) {
-  if (RoundTo(kF32, value) != fallback) Put({std::string(name), value});
+  if (RoundTo(kF32, value) != fallback || States(name, 1)) Put({std::string(name), value});
 }
 
 void AttributeWriter::Text(absl::string_view name, absl::string_view& value,
                            absl::string_view fallback, int since) {
-  if (value == fallback) return;
+  if (value == fallback && !States(name, since)) return;
   Require(since);
   Put({std::string(name), std::string(value)});
 }
@@ -169,7 +175,9 @@ NodeWriter::NodeWriter(Program& program, int graph, const Op& op, Values inputs,
       inputs_(std::move(inputs)),
       results_(std::move(results)),
       depth_(depth),
-      first_capture_(inputs_.size()) {}
+      first_capture_(inputs_.size()) {
+  if (program.for_qonnx) attributes_.StateDefaults(program.opset);
+}
 
 absl::StatusOr<Values> NodeWriter::Write() {
   if (depth_ > kMaxDepth) return Unsupported(op_->name(), " has no ONNX form");

@@ -21,6 +21,8 @@ class AttributeWriter final : public Binder {
   void Decline() override { declined_ = true; }
   void Require(int opset) override { since_ = std::max(since_, opset); }
 
+  // Also stores those defaults of this operator set that qonnx and hls4ml do not know.
+  void StateDefaults(int64_t opset) { stated_opset_ = opset; }
   // Stores any attribute but a body.
   void Put(const OpaqueAttribute& attribute);
 
@@ -29,7 +31,10 @@ class AttributeWriter final : public Binder {
   std::string TakeBytes() { return std::move(bytes_); }
 
  private:
+  bool States(absl::string_view name, int since) const;
+
   std::string bytes_;
+  int64_t stated_opset_ = 0;
   int since_ = 1;
   bool declined_ = false;
 };

@@ -60,6 +60,10 @@ std::optional<Declined> CheckAccumulator(const RuleContext& context, const Layer
   const Interval room = context.target.AccumulatorRange();
   std::array<Factor, 2> factors = {FactorOf(graph, operands[0]), FactorOf(graph, operands[1])};
   std::optional<Interval> range = AccumulatorRange(product, factors[0], factors[1], room);
+  if (range && !room.Contains(*range) && operands[0].runtime_zero == kNoValue) {
+    range = context.ranges.SumsByChannel(product, operands[0].codes, factors[0], factors[1])
+                .value_or(*range);
+  }
   if (!range) range = RangeFromRowSums(graph, layer, operands);
   if (!range) {
     return Declined{.code = "sum-length-unknown",

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "lowbit/tests/support/expect.h"
@@ -47,6 +48,17 @@ TEST_F(Manual, CommandsPrintWhatIsShown) {
   EXPECT_GT(RunConsoleBlocks("README.md"), 0);
   EXPECT_GT(RunConsoleBlocks("docs/cli.md"), 0);
   EXPECT_GT(RunConsoleBlocks("docs/compare.md"), 0);
+}
+
+TEST_F(Manual, TheTestBenchPassesAndCanFail) {
+  for (const std::string file : {"fashion_mlp_w4a4.onnx", "dense_bench.v"}) {
+    Write(file, Read(SourcePath("tools/demo/" + file)));
+  }
+  EXPECT_GT(RunConsoleBlocks("docs/test-vectors.md"), 0);
+  Write("zeros.hex", absl::StrJoin(std::vector<std::string>(480, "0"), "\n"));
+  const Finished spoilt = Shell("vvp bench +layer=vectors/000_dense1 +thresholds=zeros.hex");
+  EXPECT_NE(spoilt.code, 0);
+  EXPECT_THAT(spoilt.out, HasSubstr("the design differs from the vectors"));
 }
 
 TEST_F(Manual, CppIsTakenFromTheExamples) {
