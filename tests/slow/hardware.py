@@ -67,7 +67,9 @@ def wrapped(path: Path) -> Any:
 def execute(model: Any, x: np.ndarray) -> np.ndarray:
     from qonnx.core.onnx_exec import execute_onnx
 
-    return np.asarray(execute_onnx(model, {model.graph.input[0].name: x})[model.graph.output[0].name])
+    return np.asarray(
+        execute_onnx(model, {model.graph.input[0].name: x})[model.graph.output[0].name]
+    )
 
 
 def first_input(path: Path) -> tuple[str, list[int]]:
@@ -79,7 +81,8 @@ def first_input(path: Path) -> tuple[str, list[int]]:
 def fixed_point_mlp() -> onnx.ModelProto:
     """In QuantizeLinear and DequantizeLinear, with powers of two for scales."""
     random = np.random.default_rng(0)
-    nodes, tensors = [], []
+    nodes: list[onnx.NodeProto] = []
+    tensors: list[onnx.TensorProto] = []
 
     def constant(value: Any) -> str:
         tensors.append(numpy_helper.from_array(np.asarray(value), f"c{len(tensors)}"))
@@ -175,7 +178,9 @@ class Checker:
     def check_exact(self, model: Path, *samples: object) -> None:
         for name in ("exact.lowbit", "exact.onnx"):
             out = self.folder / name
-            said = self.lowbit("lower", model, "-o", out, "--target=thresholds", "--require-integer")
+            said = self.lowbit(
+                "lower", model, "-o", out, "--target=thresholds", "--require-integer"
+            )
             assert "Lossy" not in said
             print(model.name, name, self.lowbit("verify", model, out, *samples).splitlines()[0])
 
@@ -183,7 +188,9 @@ class Checker:
         images, labels = self.test_set(100)
         self.check_exact(DEMO, "--input", images)
         for model in (DEMO, self.folder / "exact.lowbit"):
-            print(model.name, self.lowbit("run", model, "--input", images, "--labels", labels), end="")
+            print(
+                model.name, self.lowbit("run", model, "--input", images, "--labels", labels), end=""
+            )
 
     def check_accumulators(self) -> None:
         images, labels = self.test_set(20)
@@ -228,6 +235,7 @@ class Checker:
 
     def check_speed(self, source: Path) -> None:
         steps = finn_steps()
+
         def seconds_of_children() -> float:
             usage = resource.getrusage(resource.RUSAGE_CHILDREN)
             return usage.ru_utime + usage.ru_stime
@@ -241,19 +249,28 @@ class Checker:
         try:
             for step in (steps.step_qonnx_to_finn, steps.step_tidy_up, steps.step_streamline):
                 model = step(model, self.finn_config())
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             print(f"{source.name}: {ours * 1000:.1f} ms; FINN fails: {str(error)[:100]}")
             return
         model.save(str(self.folder / "streamlined.onnx"))
         theirs = time.process_time() - start
-        print(f"{source.name}: {ours * 1000:.1f} ms; FINN {theirs:.2f} s; {theirs / ours:.0f} times")
+        print(
+            f"{source.name}: {ours * 1000:.1f} ms; FINN {theirs:.2f} s; {theirs / ours:.0f} times"
+        )
 
     def check_qonnx(self, source: Path) -> None:
         from qonnx.transformation.infer_shapes import InferShapes
 
         name, shape = first_input(source)
         text, out = self.folder / "source.lowbit", self.folder / "qonnx.onnx"
-        self.lowbit("convert", source, "-o", text, "--input-shape", f"{name}={str(shape)[1:-1].replace(' ', '')}")
+        self.lowbit(
+            "convert",
+            source,
+            "-o",
+            text,
+            "--input-shape",
+            f"{name}={str(shape)[1:-1].replace(' ', '')}",
+        )
         self.lowbit("convert", text, "-o", out, "--dialect", "qonnx")
         model = wrapped(out).transform(InferShapes())
         kinds = {node.op_type for node in model.graph.node}
@@ -271,7 +288,11 @@ class Checker:
         onnx.save(fixed_point_mlp(), source)
         self.lowbit("convert", source, "-o", out, "--dialect", "qonnx")
         model = cleanup_model(wrapped(out))
-        config = quietly(lambda: hls4ml.utils.config_from_onnx_model(model, granularity="name", backend="Vitis", default_precision="fixed<32,12>"))
+        config = quietly(
+            lambda: hls4ml.utils.config_from_onnx_model(
+                model, granularity="name", backend="Vitis", default_precision="fixed<32,12>"
+            )
+        )
         design = quietly(
             lambda: hls4ml.converters.convert_from_onnx_model(
                 model, output_dir=str(self.folder / "hls"), backend="Vitis", hls_config=config
@@ -295,9 +316,19 @@ class Checker:
         model = cleanup_model(wrapped(self.folder / "q.onnx"))
         theirs = quietly(lambda: inference_cost(model, discount_sparsity=False))["total_cost"]
         print(source.name)
-        for ours, key in (("macs", "macs"), ("bit_operations", "bops"), ("weight_bits", "mem_w_bits")):
+        for ours, key in (
+            ("macs", "macs"),
+            ("bit_operations", "bops"),
+            ("weight_bits", "mem_w_bits"),
+        ):
             print(f"  {ours}: {cost[ours]}; qonnx {theirs[f'total_{key}']:.0f}")
-        print("  widths:", *(f"{w['input']['type']}x{w['weights']['type']}" for w in (layer["widths"] for layer in report["layers"])))
+        print(
+            "  widths:",
+            *(
+                f"{w['input']['type']}x{w['weights']['type']}"
+                for w in (layer["widths"] for layer in report["layers"])
+            ),
+        )
         print("  qonnx: ", *(key[7:] for key in theirs if key.startswith("op_mac_")))
         widths = quietly(lambda: sum_bits_by_qonnx(model))
         print("  sum bits:", *(layer["sums"]["bits"] for layer in report["layers"]))

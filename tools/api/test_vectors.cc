@@ -236,7 +236,11 @@ class Dump {
     const Interval results = ranges_[found.accumulator];
     const Accumulator* narrow = AccumulatorOf(graph_.op(found.node));
     const Interval sums = narrow ? narrow->range() : ranges_.Sums(found.node).value_or(results);
-    return found.biases.empty() ? sums : Hull(sums, results);
+    Interval biased = sums;
+    for (const ValueId bias : found.biases) {
+      if (bias != found.operands.bias) biased = biased + ranges_[bias];
+    }
+    return Hull(sums, {std::max(biased.low, results.low), std::min(biased.high, results.high)});
   }
 
   Param ZeroPoint(ValueId zero) const {

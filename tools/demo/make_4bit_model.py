@@ -79,7 +79,9 @@ def to_onnx(parameters: list[np.ndarray]) -> onnx.ModelProto:
         nodes += [
             helper.make_node("QuantizeLinear", [f"{name}.input", *grid], [f"{name}.q"]),
             helper.make_node("DequantizeLinear", [f"{name}.q", *grid], [f"{name}.x"]),
-            helper.make_node("DequantizeLinear", [f"{name}.codes", f"{name}.scales"], [f"{name}.w"]),
+            helper.make_node(
+                "DequantizeLinear", [f"{name}.codes", f"{name}.scales"], [f"{name}.w"]
+            ),
             helper.make_node("MatMul", [f"{name}.x", f"{name}.w"], [f"{name}.sums"], name),
             helper.make_node("Add", [f"{name}.sums", f"{name}.bias"], [result]),
         ]

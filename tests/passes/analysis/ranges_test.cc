@@ -23,6 +23,8 @@ void ExpectWithinRanges(const Graph& graph, const Tensor& input, const Interval&
           << graph.Label(node) << " spans " << found.low << " to " << found.high << ", not "
           << range.low << " to " << range.high << "\n"
           << PrintGraph(graph);
+      if (!IsContraction(graph.op(node)) || results[i].element() != ElementType::kI32) continue;
+      EXPECT_TRUE(ranges.Sums(node).value_or(kAnyNumber).Contains(found)) << graph.Label(node);
     }
     return absl::OkStatus();
   };
