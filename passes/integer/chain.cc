@@ -151,17 +151,27 @@ ValueId Chain::Root() const {
   return root;
 }
 
-bool Chain::IsMonotone() const {
+Values Chain::OpsThatTurn() const {
   const auto varies = [&](ValueId value) { return Varies(value); };
-  return absl::c_all_of(varying_, [&](ValueId value) {
+  Values turning;
+  absl::c_copy_if(varying_, std::back_inserter(turning), [&](ValueId value) {
     const NodeId node = graph_->producer(value);
     const ValueSpan inputs = graph_->inputs(node);
     const auto port = static_cast<int>(absl::c_find_if(inputs, varies) - inputs.begin());
-    return absl::c_count_if(inputs, varies) == 1 && KeepsOrTurnsOrder(*graph_, node, port);
+    return absl::c_count_if(inputs, varies) != 1 || !KeepsOrTurnsOrder(*graph_, node, port);
   });
+  return turning;
 }
 
-absl::StatusOr<Ints> Chain::Evaluate(absl::Span<const Tensor> lists) const {
+ValueId Chain::Hinge() const {
+  const Values turning = OpsThatTurn();
+  if (turning.size() != 1) return kNoValue;
+  // A positive factor passes through such an op, so it is linear on each side of 0.
+  const bool bends = graph_->op(turning[0]).traits().homogeneous;
+  return bends && !Varies(graph_->input(turning[0], 1)) ? graph_->input(turning[0], 0) : kNoValue;
+}
+
+absl::StatusOr<Ints> Chain::Evaluate(absl::Span<const Tensor> lists, ValueId hinge) const {
   const auto apply = [&](const Op& op, const Tensors& inputs) -> absl::StatusOr<Tensor> {
     LOWBIT_ASSIGN_OR_RETURN(Tensors results, evaluator_->Apply(op, inputs));
     return std::move(results[0]);
@@ -187,7 +197,12 @@ absl::StatusOr<Ints> Chain::Evaluate(absl::Span<const Tensor> lists) const {
     LOWBIT_ASSIGN_OR_RETURN(const Tensor result, apply(graph_->op(value), inputs));
     values[value] = merges ? result.Reshaped(extents) : result;
   }
-  LOWBIT_ASSIGN_OR_RETURN(const Tensor wide, apply(Convert{ElementType::kI64}, {values[result_]}));
+  Tensor last = values[result_];
+  if (hinge != kNoValue) {
+    const Tensor zero = Tensor::Scalar(graph_->element(hinge), 0);
+    LOWBIT_ASSIGN_OR_RETURN(last, apply(Binary{Binary::Kind::kLess}, {values[hinge], zero}));
+  }
+  LOWBIT_ASSIGN_OR_RETURN(const Tensor wide, apply(Convert{ElementType::kI64}, {last}));
   Ints results(wide.size());
   std::memcpy(results.data(), wide.data(), wide.byte_size());
   return results;

@@ -22,7 +22,10 @@ class Chain {
   // The highest value on all paths from the sources to the result.
   ValueId Root() const;
   // Whether its form proves that each row only rises or only falls with its one source.
-  bool IsMonotone() const;
+  bool IsMonotone() const { return OpsThatTurn().empty(); }
+  // Failing that, a monotone value on each side of whose 0 it is monotone, as the data of a PRelu
+  // with a negative slope. Else kNoValue.
+  ValueId Hinge() const;
 
   // Those of its rows, at the rank of the result.
   const Ints& extents() const { return extents_; }
@@ -33,8 +36,9 @@ class Chain {
   bool FitsIn(const Shape& shape) const;
 
   // The results, which must be integers. Each source gets a list, which is converted to its type.
-  // Element i of a list is for row i % rows().
-  absl::StatusOr<Ints> Evaluate(absl::Span<const Tensor> lists) const;
+  // Element i of a list is for row i % rows(). With a `hinge`, they are 1 where that is negative,
+  // and else 0.
+  absl::StatusOr<Ints> Evaluate(absl::Span<const Tensor> lists, ValueId hinge = kNoValue) const;
 
  private:
   Chain(const RuleContext& context, ValueId result);
@@ -43,6 +47,7 @@ class Chain {
   bool CoverConstant(NodeId node, const Tensor& tensor);
   void Sort(ValueId value);
   bool Varies(ValueId value) const;
+  Values OpsThatTurn() const;
 
   const Graph* graph_;
   const Evaluator* evaluator_;

@@ -49,7 +49,7 @@ absl::StatusOr<OrDeclined<Stairs>> TryEveryNumber(Stairs stairs, CodesOfNumbers 
 }
 
 // Halves, in all rows at once, each stretch whose ends have different codes.
-absl::StatusOr<OrDeclined<Stairs>> Bisect(Stairs stairs, CodesOfNumbers codes) {
+absl::StatusOr<OrDeclined<Stairs>> Bisect(Stairs stairs, CodesOfNumbers codes, IntSpan turns) {
   using Stretch = std::pair<Step, Step>;
   const size_t rows = stairs.rows.size();
   std::vector<std::vector<Stretch>> open(rows);
@@ -59,11 +59,13 @@ absl::StatusOr<OrDeclined<Stairs>> Bisect(Stairs stairs, CodesOfNumbers codes) {
     open[row].emplace_back(from, to);
   };
   Ints numbers(rows, stairs.low);
-  numbers.resize(2 * rows, stairs.high);
+  for (const int64_t turn : turns) numbers.push_back(std::max(turn - 1, stairs.low));
+  numbers.insert(numbers.end(), turns.begin(), turns.end());
+  numbers.insert(numbers.end(), rows, stairs.high);
   LOWBIT_ASSIGN_OR_RETURN(Ints found, codes(numbers));
-  for (size_t row = 0; row < rows; ++row) {
-    stairs.rows[row] = {{stairs.low, found[row]}};
-    note(row, stairs.rows[row][0], {stairs.high, found[rows + row]});
+  for (size_t row = 0; row < rows; ++row) stairs.rows[row] = {{stairs.low, found[row]}};
+  for (size_t to = rows; to < numbers.size(); ++to) {
+    note(to % rows, {numbers[to - rows], found[to - rows]}, {numbers[to], found[to]});
   }
   const auto shorter = [](const auto& a, const auto& b) { return a.size() < b.size(); };
   while (const size_t most = std::ranges::max_element(open, shorter)->size()) {
@@ -193,19 +195,21 @@ OrDeclined<ValueId> AddBothWays(Patch& patch, NodeId node, ValueId x, const Stai
 
 }  // namespace
 
-absl::StatusOr<OrDeclined<Stairs>> FindStairs(Stairs stairs, bool monotone, CodesOfNumbers codes) {
+absl::StatusOr<OrDeclined<Stairs>> FindStairs(Stairs stairs, bool monotone, CodesOfNumbers codes,
+                                              IntSpan turns) {
   const int64_t rows = ElementCount(stairs.extents);
   if (rows > kMaxParamSize) return DeclineManyThresholds();
   stairs.rows.resize(rows);
   const auto count = static_cast<double>(stairs.high - stairs.low + 1);
-  if (monotone && count > 256) return Bisect(std::move(stairs), codes);
+  if (monotone && count > 256) return Bisect(std::move(stairs), codes, turns);
   if (count * static_cast<double>(rows) <= kMostTried) {
     return TryEveryNumber(std::move(stairs), codes);
   }
-  return Declined{.code = "not-monotone",
-                  .reason = absl::StrCat("the ops before it may both rise and fall, and their ",
-                                         count, " possible inputs are too many to try"),
-                  .hint = "put a quantizer before the activation"};
+  return Declined{
+      .code = "not-monotone",
+      .reason = absl::StrCat("the ops before it may both rise and fall, and their ",
+                             stairs.high - stairs.low + 1, " possible inputs are too many to try"),
+      .hint = "put a quantizer before the activation"};
 }
 
 double FloatOfRank(int64_t rank) {

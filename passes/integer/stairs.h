@@ -25,7 +25,9 @@ struct Stairs {
 using CodesOfNumbers = absl::FunctionRef<absl::StatusOr<Ints>(IntSpan)>;
 
 // Fills in the rows: by bisection if they are known to be monotone, else by trying every number.
-absl::StatusOr<OrDeclined<Stairs>> FindStairs(Stairs stairs, bool monotone, CodesOfNumbers codes);
+// With `turns`, each row is monotone below its turn, and again from there on.
+absl::StatusOr<OrDeclined<Stairs>> FindStairs(Stairs stairs, bool monotone, CodesOfNumbers codes,
+                                              IntSpan turns = {});
 
 // The numbers from -kInfiniteRank to kInfiniteRank stand for all f32 but NaN, in their order.
 inline constexpr int64_t kInfiniteRank = 0x7f800000;

@@ -68,6 +68,20 @@ struct WeightedSum {
   }
 };
 
+// `source` gives the values of the chain's source that some numbers stand for.
+absl::StatusOr<OrDeclined<Stairs>> StairsOfChain(const Chain& chain, const Stairs& empty,
+                                                 absl::FunctionRef<Tensor(IntSpan)> source) {
+  Ints turns;
+  if (const ValueId hinge = chain.Hinge(); hinge != kNoValue) {
+    const auto sides = [&](IntSpan n) { return chain.Evaluate({source(n)}, hinge); };
+    LOWBIT_ASSIGN_OR_RETURN(OrDeclined<Stairs> found, FindStairs(empty, true, sides));
+    LOWBIT_ASSIGN_OR_DECLINE(const Stairs signs, std::move(found));
+    for (const std::vector<Stairs::Step>& row : signs.rows) turns.push_back(row.back().at);
+  }
+  const auto codes = [&](IntSpan n) { return chain.Evaluate({source(n)}); };
+  return FindStairs(empty, chain.IsMonotone() || !turns.empty(), codes, turns);
+}
+
 // A Rescale is monotone, so it is right everywhere if it is at both ends of each step.
 absl::StatusOr<bool> GivesStairs(const Evaluator& evaluator, const ProposedRescale& rescale,
                                  const Stairs& stairs) {
@@ -126,8 +140,7 @@ absl::StatusOr<Outcome> OfOneSource(const RuleContext& context, NodeId node, con
   const WeightedSum sum{{{x, context.ranges.Integers(x)}}};
   if (sum.Largest() > 0x1p52) return DeclineNoGrid();
   LOWBIT_ASSIGN_OR_RETURN(OrDeclined<Stairs> found,
-                          FindStairs(sum.EmptyStairs(chain), chain.IsMonotone(),
-                                     [&](IntSpan n) { return chain.Evaluate({ViewList(n)}); }));
+                          StairsOfChain(chain, sum.EmptyStairs(chain), ViewList));
   LOWBIT_ASSIGN_OR_DECLINE(const Stairs stairs, std::move(found));
   return ReplaceByStairs(context, Patch(context.graph), node, sum, stairs);
 }
@@ -300,16 +313,16 @@ absl::StatusOr<Outcome> OnCommonGrid(const RuleContext& context, Patch patch, No
   const Param::Reals steps = step.Expand(tail.extents());
   const Param::Reals zeros = zero.Expand(tail.extents());
   const Param::Reals offsets = form.offset.Expand(tail.extents());
-  const auto codes = [&](IntSpan numbers) {
+  const auto source = [&](IntSpan numbers) {
     std::vector<double> reals(numbers.size());
     for (size_t i = 0; i < numbers.size(); ++i) {
       const size_t row = i % steps.size();
       reals[i] = (static_cast<double>(numbers[i]) - zeros[row]) * steps[row] + offsets[row];
     }
-    return tail.Evaluate({Tensor::FromReals(ElementType::kF64, {std::ssize(reals)}, reals)});
+    return Tensor::FromReals(ElementType::kF64, {std::ssize(reals)}, reals);
   };
   LOWBIT_ASSIGN_OR_RETURN(OrDeclined<Stairs> found,
-                          FindStairs(sum.EmptyStairs(tail), tail.IsMonotone(), codes));
+                          StairsOfChain(tail, sum.EmptyStairs(tail), source));
   LOWBIT_ASSIGN_OR_DECLINE(const Stairs stairs, std::move(found));
   return ReplaceByStairs(context, std::move(patch), node, sum, stairs);
 }
