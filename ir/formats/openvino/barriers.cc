@@ -227,6 +227,17 @@ class Guard {
     return raw != kNoValue ? raw : real;
   }
 
+  // In a model with a quantizer, OpenVINO rounds the zero points of all weights.
+  bool HasFractionalZero(ValueId weights) const {
+    if (const ValueId flat = OperandOf(weights, "Reshape"); flat != kNoValue) weights = flat;
+    if (const ValueId raw = OperandOf(weights, "Multiply"); raw != kNoValue) weights = raw;
+    const ValueId zero = OperandOf(weights, "Subtract", 1);
+    const ValueId narrow = OperandOf(zero, "Convert");
+    const Tensor* stored = graph_.constant(narrow != kNoValue ? narrow : zero);
+    return stored != nullptr && IsFloat(stored->element()) &&
+           absl::c_any_of(stored->ToReals(), [](double z) { return z != std::floor(z); });
+  }
+
   // Keeps an integer layer apart from what makes its codes, where OpenVINO would mix them up.
   void GuardCodes(const Opaque& layer, int port) {
     const bool is_matmul = layer.type == "MatMul";
@@ -267,7 +278,8 @@ class Guard {
     if (At(0).kind == Kind::kCodes && At(1).packed) ++holds_.barred_layers;
     if (At(1).kind == Kind::kConstant && !At(1).packed && !is_matmul) return {};
     // It keeps such weights packed, or looks for a scale in them.
-    if (At(1).packed && (is_matmul ? !AreReadRightly(layer) : !holds_.unlowered())) {
+    if (At(1).packed && ((is_matmul ? !AreReadRightly(layer) : !holds_.unlowered()) ||
+                         (holds_.quantizer && HasFractionalZero(Input(1))))) {
       blocked_.insert({node_, 1});
     }
     return Block();

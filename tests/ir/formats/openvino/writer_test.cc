@@ -149,6 +149,10 @@ TEST(OpenVinoWriterTest, LayersKeepTheirValues) {
       {"%a: f32[2,3]",
        "%w = dequantize(i8[3,2]{5}, f32[3,1]{1, 2, 3}) %y = gemm(%a, %w, f32[2]{1}) {alpha=2}",
        "Maximum"},
+      {"%a: f32[2,3]",
+       "%w = dequantize(i8[3,2]{5}, f32{2}, f32{7.5}) %m = matmul(%a, %w) "
+       "%y = fake_quantize(%m, f32{-64}, f32{64}, f32{-64}, f32{64})",
+       "Maximum"},
       {kFiltered, "%y = convolution(%x, %w, f32[2]{1, 2}) {groups=2, auto_pad=same_lower}",
        "GroupConvolution"},
       {kFiltered, "%y = deconvolution(%x, %w) {groups=2, strides=[2], output_padding=[1]}",
