@@ -180,16 +180,34 @@ void NoteOpenVinoOps(const Program& program, std::vector<std::string>& notes) {
                    " domain, which ONNX Runtime cannot run: ", absl::StrJoin(types, ", ")));
 }
 
+// Whether floats of under 8 bits reach an output, a body or an unknown op, where no other type may
+// stand for them.
+bool ShowsNarrowFloats(const Graph& graph) {
+  for (int index = 0; index < graph.node_capacity(); ++index) {
+    const NodeId node{index};
+    if (!graph.contains(node) || graph.output_count(node) == 0) continue;
+    const ElementType type = graph.element(graph.output(node));
+    if (!IsFloat(type) || BitWidth(type) >= 8) continue;
+    for (const Use use : graph.uses(graph.output(node))) {
+      const Op& op = graph.op(use.node);
+      if (op.As<Result>() || op.As<Opaque>() || !op.bodies().empty()) return true;
+    }
+  }
+  return false;
+}
+
 absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& path,
                                         const SaveOptions& options) {
   const std::optional<int64_t> source = FindNumber(model.metadata, kOpsetKey);
+  const int64_t keeps_types_until =
+      ShowsNarrowFloats(model.graph) ? kNewestOpset : source.value_or(0);
   EncodedModel encoded;
   for (int64_t opset = source.value_or(kDefaultOpset);;) {
     Program program;
     program.opset = opset;
     program.from_onnx = source.has_value();
     program.for_qonnx = options.for_qonnx;
-    program.source_opset = source.value_or(0);
+    program.keeps_types_until = keeps_types_until;
     program.wires.reserve(2 * static_cast<size_t>(model.graph.node_count()));
     program.nodes.reserve(model.graph.node_count());
     LOWBIT_RETURN_IF_ERROR(SpellGraph(model.graph, {}, program).status());

@@ -402,7 +402,7 @@ ValueId NodeWriter::Cast(ValueId value, ElementType type) {
 }
 
 bool NodeWriter::MustLookUp(ElementType type) const {
-  return program_->source_opset < SinceOf(type) && IsTinyFloat(type) &&
+  return program_->keeps_types_until < SinceOf(type) && IsTinyFloat(type) &&
          (BitWidth(type) < 8 || type == kF8E8M0);
 }
 

@@ -56,7 +56,7 @@ struct Program {
   int64_t opset = 0;
   bool from_onnx = false;
   bool for_qonnx = false;
-  int64_t source_opset = 0;
+  int64_t keeps_types_until = 0;  // The element types of this operator set are written as they are.
   std::vector<Wire> wires;
   std::vector<ProgramNode> nodes;   // The nodes of a body come before the node that owns it.
   std::deque<ProgramGraph> graphs;  // The first is the main one.

@@ -159,7 +159,7 @@ Values WriteDequantize(NodeWriter& w) {
       codes == kI32 && (is_unknown || w.constant(storage) != nullptr) && IsAllZero(w, w.input(2));
   if ((!IsCodeType(codes) && !is_bias) || op.type == kF64 || !IsFloat(op.type))
     return w.Decomposed();
-  if (w.constant(storage) != nullptr && w.MustLookUp(codes)) return w.Decomposed();
+  if (w.MustLookUp(codes)) return w.Decomposed();
   std::optional<LinearGrid> grid = MatchLinearGrid(w, op.blocks, codes);
   if (!grid) return w.Decomposed();
   const bool is_plain = grid->block_size == 0 && SinceOf(codes) <= w.opset();

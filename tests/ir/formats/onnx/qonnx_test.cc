@@ -48,6 +48,19 @@ TEST(QonnxRead, FloatQuantTakesTheTypeOfItsFormat) {
   EXPECT_THAT(ValuesOfY(FloatQuant(2, 3, 1, 7.5)), ElementsAre(-15, 0.25, 0.5, 2.5, 5, 15));
 }
 
+TEST(QonnxRead, NarrowFloatsAreWrittenAsOtherTypesUnlessTheyAreOutputs) {
+  const auto written = [](const std::string& output) {
+    return Encode({lowbit::ParseGraph(
+                       absl::StrCat("graph(%x: f32[2]) {\n%q = quantize(%x, f32{2}) "
+                                    "{type=f4e2m1}\n%y = dequantize(%q, f32{2})\nreturn ",
+                                    output, "\n}"))
+                       .value()})
+        .value();
+  };
+  EXPECT_THAT(NodeTypes(written("%y")), Not(HasSubstr("Linear")));
+  EXPECT_EQ(NodeTypes(written("%q")), "QuantizeLinear");
+}
+
 TEST(QonnxRead, FloatQuantOfAnyOtherFormatIsComputed) {
   EXPECT_THAT(ValuesOfY(FloatQuant(4, 3, 7, 480)), ElementsAre(-960, 0.3125, 0.5, 2.5, 5, 960));
   EXPECT_THAT(ValuesOfY(FloatQuant(3, 1, 3, 1000)), ElementsAre(-48, 0.25, 0.5, 2, 4, 48));
