@@ -253,7 +253,9 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
     const int place = IsContraction(graph.op(node)) ? *next_place++ : -1;
     if (place < 0) return;
     LayerReport layer = Describe(graph, node, target);
-    if (!layer.integer) {
+    if (IsTinyFloat(layer.input) || IsTinyFloat(layer.weights)) {
+      layer.why = {.reason = "it multiplies minifloat codes, and its scales follow the sums"};
+    } else if (!layer.integer) {
       layer.why = {.reason = "no rewrite was tried on it",
                    .hint = absl::StrCat("see that neither --skip nor the target turns ",
                                         RewriteFor(graph.op(node)), " off")};

@@ -36,6 +36,20 @@ TEST(PipelineTest, TracesAFloatLayerToTheRefusalAboveIt) {
             "put a quantizer before this layer; or at p, quantize with positive scales");
 }
 
+TEST(PipelineTest, ALayerOfMinifloatsIsLoweredButNotInteger) {
+  ASSERT_OK_AND_ASSIGN(Graph graph, ParseGraph(R"(graph(%q: f8e4m3[1,2]) {
+    %x = dequantize(%q, f32{0.5})
+    %w = dequantize(f8e4m3[2,1]{1.5, -24}, f32{0.1})
+    %y = matmul(%x, %w)
+    return %y
+  })"));
+  PassOptions options = Generic();
+  for (PortProfile& port : options.target.ops["matmul"]) port.minifloats = {ElementType::kF8E4M3};
+  ASSERT_OK_AND_ASSIGN(const Report report, Pipeline().Lower(graph, options));
+  EXPECT_FALSE(report.all_products_integer());
+  EXPECT_THAT(report.layers.at(0).why.reason, HasSubstr("multiplies minifloat codes"));
+}
+
 TEST(PipelineTest, RecoversLargeWeightsOnlyIfEveryChannelLiesOnAGrid) {
   using enum ElementType;
   constexpr int64_t kRows = 701;

@@ -32,10 +32,30 @@ Outcome ReplaceWritten(const Graph& graph, NodeId node, const WrittenQuantizer& 
   return patch;
 }
 
+// where(c, a, b) == (where(c, 1, -1) - z) * s, with s = (a - b) / 2 and z = -(a + b) / (a - b).
+Outcome RecognizeTwoLevels(const Graph& graph, NodeId node) {
+  const ValueId condition = graph.input(node, 0);
+  const ValueId old = graph.output(node);
+  const std::optional<Param> a = RealConstant(graph, graph.input(node, 1));
+  const std::optional<Param> b = a ? RealConstant(graph, graph.input(node, 2)) : std::nullopt;
+  if (!b || !a->is_scalar() || !b->is_scalar() || a == b ||
+      !BroadcastsInto(graph, graph.input(node, 1), condition) ||
+      !BroadcastsInto(graph, graph.input(node, 2), condition) || !FeedsLayer(graph, old)) {
+    return NoMatch{};
+  }
+  Patch patch(graph);
+  const ValueId codes = patch.AddInPlaceOf(
+      node, Where{},
+      {condition, patch.Scalar(ElementType::kI8, 1), patch.Scalar(ElementType::kI8, -1)});
+  return ReplaceByDequantize(std::move(patch), old, codes, {(*a - *b) / 2, (*a + *b) / (*b - *a)});
+}
+
 Outcome RecognizeQuantizer(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
   const ValueId own = graph.output(node);
-  if (!IsFloat(graph.element(own)) || !IsRounded(graph, own)) return NoMatch{};
+  if (!IsFloat(graph.element(own))) return NoMatch{};
+  if (!IsRounded(graph, own))
+    return graph.Match<Where>(node) ? RecognizeTwoLevels(graph, node) : NoMatch{};
   // The earliest whole numbers of the chain give the quantizer that absorbs most.
   Walk walk(own);
   for (const ValueId value : walk) {
@@ -117,8 +137,9 @@ absl::StatusOr<Outcome> RecognizeWeightCodes(const RuleContext& context, NodeId 
   }
   const Tensor& weights = *graph.constant(step->input);
   const std::optional<Interval> range = ScanCodes(weights);
-  const std::optional<ElementType> type = range ? TypeForCodes(*range) : std::nullopt;
+  std::optional<ElementType> type = range ? TypeForCodes(*range) : std::nullopt;
   if (!type || weights.IsUniform()) return NoMatch{};
+  if (RangeOf(ElementType::kI8).Contains(*range)) type = ElementType::kI8;  // As kernels like them.
   LOWBIT_ASSIGN_OR_RETURN(const Tensors codes, context.evaluator.Defer(Convert{*type}, {weights}));
   Patch patch(graph);
   Values inputs = {patch.Constant(codes.front()), step->operand};

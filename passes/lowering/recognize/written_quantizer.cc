@@ -6,7 +6,7 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/passes/analysis/ranges.h"
-#include "lowbit/passes/lowering/recognize/own_scale.h"
+#include "lowbit/passes/lowering/recognize/hidden_bounds.h"
 #include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/rules/walk.h"
 
@@ -213,7 +213,7 @@ Interval RangeOfRounded(const RuleContext& context, ValueId rounded) {
     return {std::ceil(range.low), std::floor(range.high)};
   }
   const ValueId input = context.graph.input(node, 0);
-  Interval range = RangeUnderOwnScale(context.graph, input);
+  Interval range = HiddenRange(context.graph, input);
   if (!IsFinite(range)) range = context.ranges[input];
   return {RoundAs(*rounding, range.low), RoundAs(*rounding, range.high)};
 }

@@ -20,6 +20,7 @@ namespace lowbit {
 namespace {
 
 constexpr int kMaxSteps = 255;
+constexpr int64_t kLeastEvidence = 8;  // Fewer floats could lie on a grid by chance.
 
 // A weight and the largest one, from which the step comes, were each rounded to f32, some twice.
 constexpr double kTolerance = 0x1p-22;
@@ -49,8 +50,27 @@ std::optional<Fit> FindStep(const Interval& hull, absl::FunctionRef<bool(double)
   return std::nullopt;
 }
 
+// The same for a grid that starts at the least weight, and so need not hold 0. Its weights were
+// rounded as sums, to within an error that the largest sets.
+std::optional<Fit> FindShiftedStep(absl::Span<const double> weights, const Interval& hull) {
+  if (std::ssize(weights) < kLeastEvidence || !std::isnormal(Width(hull))) return std::nullopt;
+  const double tolerance = 2 * kTolerance * Magnitude(hull);
+  for (int count = 1; count <= kMaxSteps; ++count) {
+    const double step = Width(hull) / count;
+    const auto fits = [&](double weight) {
+      return std::abs(std::remainder(weight - hull.low, step)) <= tolerance;
+    };
+    if (std::ranges::all_of(weights, fits))
+      return Fit{step, {hull.low / step, hull.low / step + count}};
+  }
+  return std::nullopt;
+}
+
 std::optional<Fit> FindStep(absl::Span<const double> weights) {
-  return FindStep(HullOf(weights), [&](double step) { return LieOnGrid(weights, step); });
+  const Interval hull = HullOf(weights);
+  const std::optional<Fit> fit =
+      FindStep(hull, [&](double step) { return LieOnGrid(weights, step); });
+  return fit ? fit : FindShiftedStep(weights, hull);
 }
 
 // Weights seen as [outer, channels, inner].
@@ -131,6 +151,12 @@ std::pair<Grid, ElementType> GridFor(absl::Span<const Fit> fits, const Ints& ext
     codes = Hull(codes, fit.codes);
   }
   Param scale(extents, std::move(steps));
+  if (!AreWhole(zeros)) {
+    const bool few =
+        std::ranges::all_of(fits, [](const Fit& fit) { return Width(fit.codes) < 127.5; });
+    return {{std::move(scale), Param(extents, std::move(zeros))},
+            few ? ElementType::kI8 : ElementType::kU8};
+  }
   if (RangeOf(ElementType::kI8).Contains(codes)) return {{std::move(scale)}, ElementType::kI8};
   const bool shared = codes.high - codes.low <= kMaxSteps;
   return {{std::move(scale), shared ? Param(0 - codes.low) : Param(extents, std::move(zeros))},
@@ -144,18 +170,17 @@ struct Recovered {
   Blocks blocks;
 };
 
-// The largest groups along the summed `axis` of a matrix that each have a step and i8 codes.
+// The largest groups along the summed `axis` of a matrix that each have a step.
 absl::StatusOr<std::optional<Recovered>> FitGroups(const Evaluator& evaluator,
                                                    const Tensor& weights, int axis,
                                                    absl::Span<const double> first) {
-  constexpr int64_t kLeastGroup = 8;  // Fewer floats could lie on a grid by chance.
   constexpr int64_t kLargestGroup = 256;
   const int64_t length = weights.extents()[axis];
-  if (length <= kLeastGroup || !FindStep(first.first(kLeastGroup))) return std::nullopt;
+  if (length <= kLeastEvidence || !FindStep(first.first(kLeastEvidence))) return std::nullopt;
   const Array whole(evaluator, weights);
   LOWBIT_ASSIGN_OR_RETURN(const Tensor rows,
                           (axis == 0 ? whole.Apply(Transpose{}) : whole).tensor());
-  for (int64_t size = std::min(length / 2, kLargestGroup); size >= kLeastGroup; --size) {
+  for (int64_t size = std::min(length / 2, kLargestGroup); size >= kLeastEvidence; --size) {
     if (length % size != 0 || !FindStep(first.first(size))) continue;
     const Channels groups = {.count = weights.size() / size, .inner = size};
     LOWBIT_ASSIGN_OR_RETURN(const std::vector<Fit> fits, FitChannels(evaluator, rows, groups));
@@ -211,10 +236,12 @@ absl::StatusOr<Outcome> RecoverWeights(const RuleContext& context, NodeId node) 
 
   const ElementType working = WorkingType(real);
   const Array scale(context.evaluator, grid.scale.ToTensor(working, tensor->rank()));
-  const Array zero(context.evaluator, grid.zero.ToTensor(type, tensor->rank()));
-  const Array codes = Array(context.evaluator, *tensor)
-                          .As(working)
-                          .Apply(Quantize{.type = type, .blocks = blocks}, {scale, zero});
+  const Array zero(context.evaluator, grid.zero.ToTensor(working, tensor->rank()));
+  const Array codes =
+      Array(context.evaluator, *tensor)
+          .As(working)
+          .Apply(Quantize{.type = type, .zero_first = !grid.zero.IsIntegral(), .blocks = blocks},
+                 {scale, zero});
   LOWBIT_ASSIGN_OR_RETURN(const Tensor stored, codes.tensor());
   Patch patch(graph);
   const Values operands = AddDequantizeOperands(patch, patch.Constant(stored), grid, real);

@@ -1,4 +1,4 @@
-#include "lowbit/passes/lowering/recognize/own_scale.h"
+#include "lowbit/passes/lowering/recognize/hidden_bounds.h"
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -100,30 +100,69 @@ Interval RangeOfShare(const Graph& graph, ValueId x, ValueId statistic, ValueId 
   return own ? Interval{0, 1} : kAnyNumber;
 }
 
+// The range of x / divisor, or of x times its inverse. x may have been scaled first.
+Interval RangeUnderOwnScale(const Graph& graph, ValueId value) {
+  const std::optional<ChainStep> division = StepTo(graph, value);
+  if (!division || !division->scales() || graph.constant(division->operand)) return kAnyNumber;
+  const std::optional<LeastDivisor> divisor =
+      TraceDivisor(graph, division->operand, division->kind == ChainStep::Kind::kMultiply);
+  if (!divisor) return kAnyNumber;
+  double factor = 1 / divisor->factor;
+  for (Walk walk(division->input); const ValueId x : walk) {
+    const Interval share = RangeOfShare(graph, x, divisor->statistic, division->operand);
+    if (share != kAnyNumber) return share * Interval{factor, factor};
+    const std::optional<ChainStep> step = StepTo(graph, x);
+    const std::optional<double> scaling = step ? FactorOfStep(graph, *step) : std::nullopt;
+    if (!scaling) break;
+    factor *= *scaling;
+    walk.Add(step->input);
+  }
+  return kAnyNumber;
+}
+
+// |x| - |x + a| lies within ±a.
+Interval RangeOfSizeDifference(const Graph& graph, ValueId value) {
+  const auto inside_abs = [&](int port) {
+    const ValueId size = graph.input(value, port);
+    return graph.op(size).Is(Unary{Unary::Kind::kAbs}) ? graph.input(size, 0) : kNoValue;
+  };
+  if (!graph.op(value).Is(kSubtract)) return kAnyNumber;
+  for (const int port : {0, 1}) {
+    const auto step = inside_abs(port) != kNoValue ? StepTo(graph, inside_abs(port)) : std::nullopt;
+    if (!step || !step->shifts() || step->input != inside_abs(1 - port)) continue;
+    if (const std::optional<Param> shift = ConstantOf(graph, *step))
+      return {-Magnitude(*shift), Magnitude(*shift)};
+  }
+  return kAnyNumber;
+}
+
 }  // namespace
 
-Interval RangeUnderOwnScale(const Graph& graph, ValueId value) {
-  // Room for the few roundings on the way.
-  const ElementType type = graph.element(value);
-  double factor = 1 + (type == ElementType::kBF16  ? 0x1p-6
-                       : type == ElementType::kF16 ? 0x1p-9
-                                                   : 0x1p-20);
-  std::optional<LeastDivisor> divisor;
-  ValueId placed = kNoValue;
+Interval HiddenRange(const Graph& graph, ValueId value) {
+  // value == scale * x + shift, for each x on the way up.
+  double scale = 1;
+  double shift = 0;
   for (Walk walk(value); const ValueId x : walk) {
-    const std::optional<ChainStep> step = StepTo(graph, x);
-    if (divisor) {
-      const Interval share = RangeOfShare(graph, x, divisor->statistic, placed);
-      if (share != kAnyNumber) return share * Interval{0, factor / divisor->factor};
+    Interval range = RangeUnderOwnScale(graph, x);
+    if (range == kAnyNumber) range = RangeOfSizeDifference(graph, x);
+    if (range != kAnyNumber) {
+      // Room for the few roundings on the way.
+      const ElementType type = graph.element(value);
+      const double error = (type == ElementType::kBF16  ? 0x1p-6
+                            : type == ElementType::kF16 ? 0x1p-9
+                                                        : 0x1p-20) *
+                           Magnitude(range) * scale;
+      return range * Interval{scale, scale} + Interval{shift - error, shift + error};
     }
-    if (!step || !step->scales()) break;
-    if (const std::optional<double> scaling = FactorOfStep(graph, *step)) {
-      factor *= *scaling;
+    const std::optional<ChainStep> step = StepTo(graph, x);
+    const std::optional<Param> constant = step ? ConstantOf(graph, *step) : std::nullopt;
+    if (!constant || !constant->is_scalar()) break;
+    if (step->shifts()) {
+      shift += scale * constant->scalar() * (step->kind == ChainStep::Kind::kAdd ? 1 : -1);
+    } else if (const std::optional<double> factor = FactorOfStep(graph, *step)) {
+      scale *= *factor;
     } else {
-      if (divisor) break;
-      placed = step->operand;
-      divisor = TraceDivisor(graph, placed, step->kind == ChainStep::Kind::kMultiply);
-      if (!divisor) break;
+      break;
     }
     walk.Add(step->input);
   }
