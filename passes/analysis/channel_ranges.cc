@@ -16,6 +16,7 @@
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/passes/analysis/ranges.h"
+#include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/layer.h"
 
 namespace lowbit {

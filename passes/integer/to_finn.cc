@@ -16,6 +16,7 @@
 #include "lowbit/passes/analysis/widths.h"
 #include "lowbit/passes/integer/dialects.h"
 #include "lowbit/passes/integer/translator.h"
+#include "lowbit/passes/quantization/elements.h"
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/rules/walk.h"
 

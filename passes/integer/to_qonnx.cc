@@ -12,6 +12,8 @@
 #include "lowbit/passes/analysis/widths.h"
 #include "lowbit/passes/integer/dialects.h"
 #include "lowbit/passes/integer/translator.h"
+#include "lowbit/passes/quantization/elements.h"
+#include "lowbit/passes/quantization/grid.h"
 #include "lowbit/passes/quantization/layer.h"
 
 namespace lowbit {
