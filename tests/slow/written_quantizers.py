@@ -150,7 +150,7 @@ def check(lowbit: str, model: Path, x: np.ndarray, expected: np.ndarray) -> list
     report = model.with_suffix(".json")
     for suffix, runner in ((".lowbit", None), (".onnx", ort_runner), (".xml", openvino_runner)):
         out = model.with_name(f"{model.stem}_int{suffix}")
-        command = [lowbit, "lower", model, "-o", out, "--verify", "--report", report]
+        command = [lowbit, "lower", str(model), "-o", str(out), "--verify", "--report", str(report)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             faults.append(f"{suffix}: {done.stdout}{done.stderr}")
