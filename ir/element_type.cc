@@ -50,6 +50,7 @@ constexpr Format kFormats[] = {
     {"u64", 64, Family::kUnsigned},
     {"i64", 64, Family::kSigned},
     {"f4e2m1", 4, Family::kFloat, 1, 1, 0x7, 0x7},
+    {"nf4", 4, Family::kFloat, 23, 127, 0xf},
     {"f6e2m3", 6, Family::kFloat, 3, 1, 0x1f, 0x1f},
     {"f6e3m2", 6, Family::kFloat, 2, 3, 0x1f, 0x1f},
     {"f8e4m3", 8, Family::kFloat, 3, 7, 0x7e, 0x7f},
@@ -66,6 +67,12 @@ constexpr Format kFormats[] = {
     {"string"},
 };
 static_assert(std::size(kFormats) == static_cast<size_t>(kString) + 1);
+
+// From Dettmers et al., "QLoRA", 2023, as bitsandbytes and NNCF hold them.
+constexpr float kNormalFloats[] = {-1.0F,        -0.6961928F,  -0.52507305F,  -0.3949175F,
+                                   -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
+                                   0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
+                                   0.44070983F,  0.562617F,    0.72295684F,   1.0F};
 
 const Format& FormatOf(ElementType type) { return kFormats[static_cast<int>(type)]; }
 
@@ -120,6 +127,7 @@ int ExponentOf(double magnitude) {
 double DecodeFloat(ElementType type, uint32_t code) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   const Format& format = FormatOf(type);
+  if (type == kNF4) return kNormalFloats[code];
   if (type == kF8E8M0) {
     return code == format.nan ? kNan : PowerOfTwo(static_cast<int>(code) - format.bias);
   }
@@ -141,7 +149,16 @@ uint32_t EncodeExponent(const Format& format, double magnitude) {
   return exponent + format.bias + (magnitude >= 1.5 * PowerOfTwo(exponent) ? 1 : 0);
 }
 
+// Ties go down, and NaN becomes 0.
+uint32_t EncodeNormalFloat(double value) {
+  if (std::isnan(value)) value = 0;
+  uint32_t code = 0;
+  while (code < 15 && 2 * value > double{kNormalFloats[code]} + kNormalFloats[code + 1]) ++code;
+  return code;
+}
+
 uint32_t EncodeFloat(ElementType type, double value) {
+  if (type == kNF4) return EncodeNormalFloat(value);
   const Format& format = FormatOf(type);
   if (type == kF8E8M0) return EncodeExponent(format, std::fabs(value));
   const uint32_t sign = std::signbit(value) ? format.sign_bit() : 0;

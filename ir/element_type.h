@@ -27,6 +27,7 @@ enum class ElementType : uint8_t {
   kU64,
   kI64,
   kF4E2M1,
+  kNF4,  // NormalFloat: 16 quantiles of a normal distribution, from -1 to 1.
   kF6E2M3,
   kF6E3M2,
   kF8E4M3,

@@ -1,6 +1,7 @@
 #include "lowbit/ir/op_registry.h"
 
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -15,6 +16,7 @@
 #include "lowbit/ir/ops/rescale.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
+#include "lowbit/ir/ops/scanning.h"
 #include "lowbit/ir/ops/slicing.h"
 #include "lowbit/ir/ops/thresholds.h"
 
@@ -35,6 +37,7 @@ OpRegistry OpRegistry::Standard() {
   AddSlicingOps(registry);
   registry.AddAll({Opaque{}, Rescale{}, Resize{}, Recurrent{}, Recurrent{Recurrent::Cell::kGru}});
   registry.AddAll({MultiThreshold{}, NarrowMatMul{}, NarrowConvolution{}});
+  registry.AddAll({Composite{}, TopK{}, NonZero{}, CumulativeSum{}});
   return registry;
 }
 

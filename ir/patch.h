@@ -38,6 +38,8 @@ class Patch final : public Builder {
   void NameProducer(ValueId value, std::string name);
 
   // Replaces `node` by its decomposition. The new node that does its main work takes its name.
+  // Any later product is called "NAME/product2", and so on.
+  static constexpr absl::string_view kLaterProduct = "/product";
   absl::Status Decompose(NodeId node);
 
   Operand operand(ValueId value) const override;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "lowbit/ir/packing.h"
+
 namespace lowbit {
 namespace {
 
@@ -42,11 +44,22 @@ const Encoding* PackedEncoding(ElementType type, bool wraps) {
   return &kEncodings[BitWidth(type) == 4 ? 1 : 0][wraps ? 2 : kind];
 }
 
+void UnpackNormalFloats(const void* in, const Encoding& /*encoding*/, void* out, int64_t count) {
+  static const Tensor levels = LevelsOf(kNF4);
+  const std::byte* table = levels.data();
+  for (int64_t i = 0; i < count; ++i) {
+    const int code = static_cast<const uint8_t*>(in)[i / 2] >> (i % 2 * 4) & 0xF;
+    std::memcpy(static_cast<std::byte*>(out) + i * sizeof(float), table + code * sizeof(float),
+                sizeof(float));
+  }
+}
+
 // The type through which vector loops can convert with just one rounding.
 std::optional<ElementType> HubBetween(ElementType from, ElementType to, bool saturate) {
   for (const ElementType type : {from, to}) {
     if (type == kF8E8M0 || BitWidth(type) == 6) return std::nullopt;
   }
+  if (to == kNF4) return std::nullopt;
   const bool is_narrow = BitWidth(from) <= 16;
   if (!IsFloat(from) && !IsFloat(to) && (is_narrow || from == kI32 || to == kI32)) return kI32;
   if (is_narrow || from == kF32 || to == kF32) return kF32;
@@ -105,11 +118,13 @@ void Converter::Plan(const Loops& loops, ElementType hub, bool saturate) {
     const Native out = NativeOf(to).value_or(Native::kI8);
     if (in != out) add(loops.find_cast(in, out), &kNative);
   };
-  if (from_bits_ < 8) add(loops.unpack, PackedEncoding(from_, false));
+  if (from_bits_ < 8) {
+    add(from_ == kNF4 ? UnpackNormalFloats : loops.unpack, PackedEncoding(from_, false));
+  }
   if (hub != kI32 || from_bits_ > 8 || to_bits_ > 8 || to_ == kBool) {
     const Encoding* from_format = FloatEncoding(from_, false);
     const Encoding* to_format = FloatEncoding(to_, saturate);
-    from_format ? add(loops.widen_float, from_format) : add_cast(from_, hub);
+    from_format ? add(loops.widen_float, from_format) : add_cast(from_ == kNF4 ? kF32 : from_, hub);
     to_format ? add(loops.narrow_float, to_format) : add_cast(hub, to_);
   }
   if (to_bits_ < 8) add(loops.pack, PackedEncoding(to_, hub == kI32 || IsFloat(to_)));

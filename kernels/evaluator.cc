@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "lowbit/ir/builder.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/thread_pool.h"
 #include "lowbit/kernels/lazy_source.h"
@@ -160,7 +161,9 @@ absl::StatusOr<Tensors> Dispatch(const Kernel* kernel, const KernelCall& call) {
   }
   if (op.decomposes()) return RunDecomposition(call);
   const auto* opaque = op.As<Opaque>();
-  return Unsupported("there is no kernel for ", opaque ? opaque->type : op.name());
+  const std::string cause = opaque ? WhyOpaque(*opaque, call.operands) : "";
+  return Unsupported("there is no kernel for ", opaque ? opaque->type : op.name(),
+                     cause.empty() ? "" : ": ", cause);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ void AddStructuredKernels(KernelRegistry& kernels) {
   AddResamplingKernels(kernels);
   AddIndexingKernels(kernels);
   AddThresholdKernel(kernels);
+  AddScanningKernels(kernels);
   AddRecurrentKernels(kernels);
   AddControlFlowKernels(kernels);
 }

@@ -12,6 +12,7 @@ void AddReductionKernels(KernelRegistry& kernels);
 void AddResamplingKernels(KernelRegistry& kernels);  // Pooling and resizing.
 void AddIndexingKernels(KernelRegistry& kernels);
 void AddThresholdKernel(KernelRegistry& kernels);
+void AddScanningKernels(KernelRegistry& kernels);
 void AddRecurrentKernels(KernelRegistry& kernels);
 void AddControlFlowKernels(KernelRegistry& kernels);
 

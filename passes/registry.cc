@@ -23,6 +23,7 @@ Registry Registry::Standard() {
   AddHalfRewrites(rewrites);
   AddCanonicalRewrites(rewrites);
   AddComputedGridRewrites(rewrites);
+  AddCompositeRewrites(rewrites);
   AddBlockRewrites(rewrites);
   AddCodeShiftRewrites(rewrites);
   AddMovementRewrites(rewrites);

@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/opaque.h"
@@ -19,6 +20,7 @@
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/rules/walk.h"
 #include "lowbit/passes/unknown_ops.h"
+#include "lowbit/passes/weight_only.h"
 
 namespace lowbit {
 namespace {
@@ -213,7 +215,7 @@ bool TakesCodes(const Graph& graph, NodeId cell, const Target& target, const Ref
 }  // namespace
 
 bool Report::all_products_integer() const {
-  return float_layers() == 0 && float_cells.empty() &&
+  return integer_layers() == std::ssize(layers) && float_cells.empty() &&
          absl::c_none_of(unknown_ops, [](const UnknownOp& op) { return op.may_hold_float_layer; });
 }
 
@@ -231,7 +233,18 @@ int Report::integer_layers() const {
       absl::c_count_if(layers, [](const LayerReport& layer) { return layer.integer; }));
 }
 
-Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
+int Report::weight_only_layers() const {
+  return static_cast<int>(absl::c_count_if(
+      layers, [](const LayerReport& layer) { return layer.weight_only.has_value(); }));
+}
+
+int Report::float_layers() const {
+  return static_cast<int>(layers.size()) - integer_layers() - weight_only_layers();
+}
+
+Report MakeReport(const Graph& whole, const Target& target, PassLog log) {
+  const std::optional<Graph> open = WithoutComposites(whole);
+  const Graph& lowered = open ? *open : whole;
   Report report = {.target = target.name,
                    .log = std::move(log),
                    .saturates_pairs = target.saturates_pairs,
@@ -245,7 +258,7 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
     if (const auto* op = graph.Match<Opaque>(node)) {
       report.unknown_ops.push_back(
           {graph.Label(node), absl::StrCat(op->domain, op->domain.empty() ? "" : ".", op->type),
-           MayHoldFloatLayer(graph, node)});
+           MayHoldFloatLayer(graph, node), WhyOpaque(*op, graph.operands(node))});
     }
     if (graph.Match<Recurrent>(node) != nullptr && !TakesCodes(graph, node, target, refusals)) {
       report.float_cells.push_back(graph.Label(node));
@@ -259,6 +272,7 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
       layer.why = {.reason = "no rewrite was tried on it",
                    .hint = absl::StrCat("see that neither --skip nor the target turns ",
                                         RewriteFor(graph.op(node)), " off")};
+      NoteWeightOnly(graph, node, layer);
     }
     if (place == std::ssize(report.layers)) {
       report.layers.push_back(std::move(layer));
@@ -266,12 +280,15 @@ Report MakeReport(const Graph& lowered, const Target& target, PassLog log) {
       report.layers[place] = std::move(layer);
     }
   });
+  if (open) ExplainComposites(whole, report.layers);
   ExplainFloatLayers(refusals, report.layers);
   for (LayerReport& layer : report.layers) layer.name = names.Whole(std::move(layer.name));
   return report;
 }
 
-void AddAccumulators(const Graph& lowered, const Evaluator& evaluator, Report& report) {
+void AddAccumulators(const Graph& whole, const Evaluator& evaluator, Report& report) {
+  const std::optional<Graph> open = WithoutComposites(whole);
+  const Graph& lowered = open ? *open : whole;
   const std::vector<int> places = PlaceProducts(lowered, LayerNames(lowered, report.log));
   std::vector<ProductFacts> facts;
   CollectFacts(lowered, Ranges(lowered, evaluator), places, report, facts);

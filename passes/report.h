@@ -19,7 +19,13 @@ struct AccumulatorReport {
   std::optional<bool> pairs_can_saturate;
 };
 
-// A MatMul or convolution of the lowered graph.
+// How a layer whose data is in float stores its weights as codes.
+struct WeightOnly {
+  int64_t group = 0;        // How many weights share a scale, if that changes along the sum.
+  bool per_tensor = false;  // Whether all of them do. With neither, each channel has its own.
+};
+
+// A MatMul or convolution of the lowered graph, or within one of its composites.
 struct LayerReport {
   std::string name;
   std::string op;
@@ -32,15 +38,17 @@ struct LayerReport {
   Declined why;
   // For an integer layer whose sums have a known length, after AddAccumulators.
   std::optional<AccumulatorReport> sums;
-  std::optional<LayerCost> cost;  // After AddAccumulators.
+  std::optional<LayerCost> cost;          // After AddAccumulators.
+  std::optional<WeightOnly> weight_only;  // Then `weights` is the type of their codes.
 };
 
 // A node that lowbit only carries.
 struct UnknownOp {
   std::string name;
-  std::string op;  // With its domain, as in "com.microsoft.MatMulNBits".
+  std::string op;  // With its domain, as in "com.microsoft.MoE".
   // Unless it is known to hold no product, or to take and give no reals.
   bool may_hold_float_layer = false;
+  std::string cause;  // What is amiss with this node, if lowbit knows other forms of its op.
 };
 
 // What the integer-only rewrites cost, and what they left in float.
@@ -79,7 +87,8 @@ struct Report {
   std::optional<int> accumulator_bits;
 
   int integer_layers() const;
-  int float_layers() const { return static_cast<int>(layers.size()) - integer_layers(); }
+  int weight_only_layers() const;
+  int float_layers() const;  // All others.
   // Whether it is certain that no product is in float.
   bool all_products_integer() const;
   // Of all layers. Absent before AddAccumulators.

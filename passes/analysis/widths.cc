@@ -4,6 +4,7 @@
 
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/narrow_sums.h"
+#include "lowbit/ir/ops/packed_weights.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/passes/quantization/layer.h"
@@ -127,6 +128,40 @@ std::optional<int64_t> CountMacs(const Graph& graph, NodeId layer, const LayerOp
   return *count * *each;
 }
 
+// A language model has too many weights to read, so those of its layers count by their type.
+std::optional<LayerCost> CostOfUnreadLayer(const Graph& graph, NodeId layer,
+                                           const LayerOperands& in) {
+  constexpr int64_t kMostRead = 1 << 22;
+  const std::optional<PackedWeights> packed = PackedWeights::Match(graph, in.b);
+  if (!packed || (packed->blocks.size == 0 && packed->codes.size() <= kMostRead) ||
+      IsQuantizedData(graph, in.a)) {
+    return std::nullopt;
+  }
+  const auto width = [](ElementType type) {
+    return TrueWidth{BitWidth(type), std::string(ToString(type))};
+  };
+  LayerCost result = {width(graph.element(in.a)), width(packed->codes.element())};
+  Cost& cost = result.cost;
+  cost.macs = CountMacs(graph, layer, in);
+  cost.bit_operations = cost.macs;
+  if (cost.macs) *cost.bit_operations *= result.input.bits * result.weights.bits;
+  cost.weights = packed->codes.size();
+  cost.weight_bits = cost.weights * result.weights.bits;
+  return result;
+}
+
+// Such a value holds no weights, and its range would take those of all layers before it.
+bool FollowsAProduct(const Graph& graph, ValueId value) {
+  for (Walk walk(value); const ValueId next : walk) {
+    const NodeId node = graph.producer(next);
+    if (graph.op(node).As<MatMul>() && !graph.constant(graph.input(node, 0))) return true;
+    for (const ValueId input : graph.inputs(node)) {
+      if (input != kNoValue) walk.Add(input);
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Cost& Cost::operator+=(const Cost& other) {
@@ -174,6 +209,8 @@ bool IsBipolar(const Graph& graph, const Ranges& ranges, ValueId value, double z
 
 LayerCost CostOfLayer(const Graph& graph, const Ranges& ranges, NodeId layer) {
   const LayerOperands in = OperandsOfLayer(graph, layer);
+  if (std::optional<LayerCost> unread = CostOfUnreadLayer(graph, layer, in))
+    return *std::move(unread);
   const std::array operands = {CodesBehind(graph, in.a, in.a_zero),
                                CodesBehind(graph, in.b, in.b_zero)};
   const std::array costs = {CostOfOperand(graph, ranges, operands[0]),
@@ -181,6 +218,7 @@ LayerCost CostOfLayer(const Graph& graph, const Ranges& ranges, NodeId layer) {
   Cost cost = {.macs = CountMacs(graph, layer, in), .bit_operations = std::nullopt};
   if (cost.macs) cost.bit_operations = *cost.macs * costs[0].width.bits * costs[1].width.bits;
   for (const int port : {1, 0}) {
+    if (FollowsAProduct(graph, operands[port].codes)) continue;
     const Tensor weights = ranges.Stored(operands[port].codes).weights;
     if (!weights) continue;
     cost.weights = weights.size();

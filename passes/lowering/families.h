@@ -13,6 +13,7 @@ void AddStateRewrites(Rewrites& rewrites);
 void AddCanonicalRewrites(Rewrites& rewrites);
 void AddWrittenQuantizerRewrites(Rewrites& rewrites);
 void AddComputedGridRewrites(Rewrites& rewrites);
+void AddCompositeRewrites(Rewrites& rewrites);
 void AddBlockRewrites(Rewrites& rewrites);
 void AddCodeShiftRewrites(Rewrites& rewrites);
 void AddMovementRewrites(Rewrites& rewrites);

@@ -1,8 +1,10 @@
 // Gives each layer the operand types for which a runtime has a kernel that is right and quick.
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/elementwise.h"
+#include "lowbit/ir/ops/pairs.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/kernels/evaluator.h"
 #include "lowbit/passes/analysis/ranges.h"
@@ -19,16 +21,11 @@ namespace {
 
 using enum ElementType;
 
-// Adds 128 to an i8 operand of a layer and to its zero point, which leaves each difference as it
-// is.
-absl::StatusOr<Outcome> MakeUnsigned(const RuleContext& context, NodeId node, int side) {
+// Adds 128 to an i8 operand of a node and to its zero point, which leaves each difference as it is.
+absl::StatusOr<Outcome> ShiftToUnsigned(const RuleContext& context, NodeId node, int port,
+                                        int zero_port) {
   const Graph& graph = context.graph;
   constexpr ShiftCodes kShift = {.type = kU8, .offset = 128};
-  const bool fused = OperandsOfLayer(graph, node).requantized;
-  const int first_zero =
-      graph.Match<MatMul>(node) ? MatMul::kFirstZeroPort : Convolution::kFirstZeroPort;
-  const int port = fused && side == 1 ? requantized::kB : side;
-  const int zero_port = fused ? port + 2 : first_zero + side;
   Values inputs(graph.inputs(node).begin(), graph.inputs(node).end());
   inputs.resize(std::max<size_t>(inputs.size(), zero_port + 1), kNoValue);
   Patch patch(graph);
@@ -48,10 +45,33 @@ absl::StatusOr<Outcome> MakeUnsigned(const RuleContext& context, NodeId node, in
   return patch;
 }
 
+// The same for the data (side 0) or the weights of a layer.
+absl::StatusOr<Outcome> MakeUnsigned(const RuleContext& context, NodeId node, int side) {
+  const Graph& graph = context.graph;
+  const bool fused = OperandsOfLayer(graph, node).requantized;
+  const int first_zero =
+      graph.Match<MatMul>(node) ? MatMul::kFirstZeroPort : Convolution::kFirstZeroPort;
+  const int port = fused && side == 1 ? requantized::kB : side;
+  return ShiftToUnsigned(context, node, port, fused ? port + 2 : first_zero + side);
+}
+
+absl::StatusOr<Outcome> AvoidSaturationWithin(const RuleContext& context, NodeId node) {
+  const Graph& graph = context.graph;
+  for (const auto [codes, zero] : graph.Match<Composite>(node)->ByteWeights()) {
+    const Tensor* weights = graph.constant(graph.input(node, codes));
+    if (graph.element(graph.input(node, codes)) == kI8 &&
+        (weights == nullptr || !PairsFit(*weights))) {
+      return ShiftToUnsigned(context, node, codes, zero);
+    }
+  }
+  return NoMatch{};
+}
+
 absl::StatusOr<Outcome> AvoidSaturation(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
-  const LayerOperands in = OperandsOfLayer(graph, node);
   if (!context.target.saturates_pairs) return NoMatch{};
+  if (graph.Match<Composite>(node) != nullptr) return AvoidSaturationWithin(context, node);
+  const LayerOperands in = OperandsOfLayer(graph, node);
   // Kernels let the operands change places.
   if (graph.element(in.a) == kI8 && graph.element(in.b) == kU8 && !in.requantized) {
     return MakeUnsigned(context, node, 0);
@@ -209,7 +229,8 @@ void AddKernelRewrites(Rewrites& rewrites) {
   rewrites.push_back(
       {"avoid-saturation", Exactness::kExact, Stage::kPrepare,
        "Makes both operands of an integer layer unsigned, if the target could saturate on it.",
-       At<MatMul, Convolution, RequantizedConvolution, RequantizedMatMul>(), AvoidSaturation});
+       At<MatMul, Convolution, RequantizedConvolution, RequantizedMatMul, Composite>(),
+       AvoidSaturation});
   add("lower-only-fused", Exactness::kReal, Stage::kFinish,
       "Returns a convolution to float if no quantizer was fused with it.", At<Convolution>(),
       LowerOnlyFused);

@@ -8,6 +8,7 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/slicing.h"
 #include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/passes/analysis/stacks.h"
 #include "lowbit/passes/quantization/elements.h"
@@ -179,6 +180,18 @@ absl::StatusOr<Tensor> Seeded(const Graph& graph, ValueId input, const Sizes& si
   return tensor;
 }
 
+// A named axis has the extent of what the input is joined with, as a cache has that of new keys.
+void BindByNeighbours(const Graph& graph, ValueId input, Sizes& sizes) {
+  const Shape& own = graph.shape(input);
+  for (const Use use : graph.uses(input)) {
+    const auto* concat = graph.Match<Concat>(use.node);
+    for (int axis = 0; concat != nullptr && axis < own.rank(); ++axis) {
+      const Dim& joined = graph.shape(graph.output(use.node))[axis];
+      if (joined.known()) BindSizes({own[axis]}, {joined.value()}, sizes);
+    }
+  }
+}
+
 // Appends the runs that `given` holds.
 absl::Status AppendGiven(const Graph& graph, const NamedTensors& given, const Evaluator& evaluator,
                          std::vector<Tensors>& samples) {
@@ -255,6 +268,7 @@ absl::StatusOr<Sampler::Sample> Sampler::Make(int index, const TracedState& stat
       BindSizes(shape, inputs[i].extents(), bound);
     } else if (!graph_->Match<Parameter>(node)->fallback) {
       shapes.push_back(shape);
+      BindByNeighbours(*graph_, graph_->output(node), bound);
     }
   }
   // Samples beyond those asked for are there to be compared with each other, so they share a size.

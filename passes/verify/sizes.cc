@@ -76,6 +76,15 @@ class OpenAxes {
       list.insert(list.end(), {With(batch, wished), With(batch, aligned),
                                With(batch, [&](int) { return aligned(0); })});
     }
+    // A mask spans both the cache and the new tokens.
+    if (absl::c_count_if(axes_, [](const Axis& axis) { return !axis.batch; }) == 3) {
+      for (const int total : {2, 0, 1}) {
+        const auto summed = [&](int n) {
+          return n == total ? wished((n + 1) % 3) + wished((n + 2) % 3) : wished(n);
+        };
+        list.insert(list.begin() + 1, With(wish[0], summed));
+      }
+    }
     for (const int64_t extent : {128, 512}) {
       for (const int64_t batch : {int64_t{1}, extent}) {
         list.push_back(With(batch, [&](int) { return extent; }));

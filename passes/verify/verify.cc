@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/passes/verify/agreement.h"
 #include "lowbit/passes/verify/approximation.h"
@@ -362,7 +363,11 @@ class Verifier {
 
 absl::StatusOr<Verification> Verify(const Graph& reference, const Graph& candidate,
                                     const Evaluator& evaluator, const VerifyOptions& options) {
-  return Verifier(reference, candidate, evaluator, options).Run();
+  // Graphs are cut at layers and quantizers, also at those within a composite.
+  const std::optional<Graph> open[] = {WithoutComposites(reference), WithoutComposites(candidate)};
+  return Verifier(open[0] ? *open[0] : reference, open[1] ? *open[1] : candidate, evaluator,
+                  options)
+      .Run();
 }
 
 }  // namespace lowbit

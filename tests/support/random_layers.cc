@@ -1,4 +1,5 @@
 // Steps of random graphs that compute.
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/elementwise.h"
@@ -265,6 +266,28 @@ ValueId InABody(Draft& d, ValueId x) {
                {d.Input(kBool, {}), x, first[1], x, second[1]});
 }
 
+ValueId InAComposite(Draft& d, ValueId x) {
+  if (d.Rank(x) < 2) return kNoValue;
+  const Composite op = {std::string(kMicrosoftDomain), "FusedMatMul", 1, {{"alpha", 0.5}}};
+  return d.Add(op, {x, d.Weights({d.Extent(x, d.Rank(x) - 1), d.random.Integer(1, 4)}, 1)});
+}
+
+// Weights in blocks as long as those of a language model.
+ValueId ThroughLongBlocks(Draft& d, ValueId x) {
+  constexpr int64_t kBlock = 16;
+  if (d.Rank(x) < 2) return kNoValue;
+  x = d.Add(MatMul{}, {x, d.RealConstant({d.Extent(x, d.Rank(x) - 1), 3 * kBlock}, -0.3, 0.3)});
+  const MatMul op = {.transpose_b = d.random.Chance(0.5)};
+  const auto extents = [&](int64_t summed) {
+    return op.transpose_b ? Ints{2, summed} : Ints{summed, 2};
+  };
+  const ElementType type = d.random.OneOf({kU4, kI4, kU8, kI2});
+  const ValueId zero = d.random.Chance(0.5) ? d.Codes(type, extents(3)) : kNoValue;
+  return d.Add(op, {x, d.Add(Dequantize{d.real, {op.transpose_b ? 1 : 0, kBlock}},
+                             {d.Codes(type, extents(3 * kBlock)),
+                              d.RealConstant(extents(3), 0.001, 0.004), zero})});
+}
+
 }  // namespace
 
 absl::Span<const Step> ArithmeticSteps() {
@@ -277,9 +300,10 @@ absl::Span<const Step> ArithmeticSteps() {
 
 absl::Span<const Step> LayerSteps() {
   static constexpr Step kSteps[] = {
-      Calibrated, Calibrated,  Multiplied,  Multiplied,  Multiplied, Multiplied, WeightsFirst,
-      Convolved,  Convolved,   Convolved,   Convolved,   Convolved,  Convolved,  Convolved,
-      Convolved,  OverAConcat, OverAConcat, Requantized, Recurred,   InABody,    OverAnAverage};
+      Calibrated,   Calibrated, Multiplied,    Multiplied,   Multiplied,        Multiplied,
+      WeightsFirst, Convolved,  Convolved,     Convolved,    Convolved,         Convolved,
+      Convolved,    Convolved,  Convolved,     OverAConcat,  OverAConcat,       Requantized,
+      Recurred,     InABody,    OverAnAverage, InAComposite, ThroughLongBlocks, ThroughLongBlocks};
   return kSteps;
 }
 

@@ -27,7 +27,7 @@ std::string WhySlow(const Report& report) {
   for (const LayerReport& layer : report.layers) {
     if (layer.integer && layer.op == "convolution") {
       ++unfused;
-    } else if (layer.weights == ElementType::kU8) {
+    } else if (layer.integer && layer.weights == ElementType::kU8) {
       ++unsigned_weights;
     }
   }

@@ -7,6 +7,7 @@
 #include "lowbit/ir/decompose.h"
 #include "lowbit/ir/edited_copy.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/contraction.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/passes/analysis/array.h"
@@ -73,7 +74,8 @@ class Recorder {
 
 absl::Status ExposeFusedLayers(Graph& graph) {
   return DecomposeUnless(graph, [](const Graph& whole, NodeId node) {
-    return !whole.Match<RequantizedConvolution>(node) && !whole.Match<RequantizedMatMul>(node);
+    return !whole.Match<RequantizedConvolution>(node) && !whole.Match<RequantizedMatMul>(node) &&
+           !whole.Match<Composite>(node);
   });
 }
 

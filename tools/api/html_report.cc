@@ -91,7 +91,7 @@ std::string LayerSection(const Report& report, const std::vector<TensorCheck>& c
     rows.push_back({{absl::StrCat(rows.size() + 1)},
                     {layer.name, "text"},
                     {layer.op},
-                    layer.integer ? Cell{"integer", "good"} : Cell{"float", "warn"},
+                    {LayerOutcome(layer), layer.integer || layer.weight_only ? "good" : "warn"},
                     {LayerWidths(layer)},
                     {LayerTypes(layer)},
                     {SumBits(layer)},

@@ -44,12 +44,18 @@ Json Widths(const LayerCost& layer) {
   return {{"input", describe(layer.input)}, {"weights", describe(layer.weights)}};
 }
 
+Json WeightOnlyOf(const LayerReport& layer) {
+  if (!layer.weight_only) return nullptr;
+  return {{"group", layer.weight_only->group}, {"per_tensor", layer.weight_only->per_tensor}};
+}
+
 Json Layers(const Report& report) {
   Json layers = Json::array();
   for (const LayerReport& layer : report.layers) {
     layers.push_back({{"name", layer.name},
                       {"op", layer.op},
                       {"integer", layer.integer},
+                      {"weight_only", WeightOnlyOf(layer)},
                       {"input", std::string(ToString(layer.input))},
                       {"weights", std::string(ToString(layer.weights))},
                       {"accumulator", std::string(ToString(layer.accumulator))},
@@ -66,7 +72,8 @@ Json UnknownOps(const Report& report) {
   for (const UnknownOp& node : report.unknown_ops) {
     nodes.push_back({{"name", node.name},
                      {"op", node.op},
-                     {"may_hold_float_layer", node.may_hold_float_layer}});
+                     {"may_hold_float_layer", node.may_hold_float_layer},
+                     {"cause", node.cause}});
   }
   return nodes;
 }
@@ -172,6 +179,7 @@ std::string JsonReport(const Lowering& lowering) {
       {"target", report.target},
       {"rejection", lowering.rejection.empty() ? Json() : Json(lowering.rejection)},
       {"integer_layers", report.integer_layers()},
+      {"weight_only_layers", report.weight_only_layers()},
       {"float_layers", report.float_layers()},
       {"layers", Layers(report)},
       {"cost", cost ? Describe(*cost) : Json()},

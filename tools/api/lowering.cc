@@ -43,9 +43,9 @@ absl::StatusOr<PassOptions> CheckOptions(const Lowering& files, const LowerOptio
 
 // Empty if nothing is float that the target wants in integers.
 std::string ObjectToFloat(const Report& report) {
-  if (report.float_layers() > 0) {
-    return absl::StrCat("integer layers are required, but ", report.float_layers(), " of ",
-                        report.layers.size(), " stay in float");
+  if (const int count = report.float_layers() + report.weight_only_layers()) {
+    return absl::StrCat("integer layers are required, but ", count, " of ", report.layers.size(),
+                        " stay in float");
   }
   if (!report.float_cells.empty()) {
     return absl::StrCat("integer layers are required, but the products of ",

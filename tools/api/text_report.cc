@@ -30,9 +30,46 @@ std::string Headline(const Report& report) {
                       Printable(report.target), ")\n");
 }
 
+// Layers in float, or else the weight-only ones.
+struct LayerGroup {
+  std::string heading;
+  std::vector<const LayerReport*> to_explain;
+};
+
+LayerGroup FloatLayers(const Report& report) {
+  LayerGroup group;
+  for (const LayerReport& layer : report.layers) {
+    if (!layer.integer && !layer.weight_only) group.to_explain.push_back(&layer);
+  }
+  if (const int count = report.float_layers()) {
+    group.heading = absl::StrCat("Float: ", Count(count, "layer"), "\n");
+  }
+  return group;
+}
+
+// They need a reason only where some data is quantized, and so they may be an oversight.
+LayerGroup WeightOnlyLayers(const Report& report) {
+  LayerGroup group;
+  std::map<std::string, int> kinds;
+  const bool some_are_integer = report.integer_layers() > 0;
+  for (const LayerReport& layer : report.layers) {
+    if (!layer.weight_only) continue;
+    ++kinds[WeightStorage(layer)];
+    if (some_are_integer || layer.why.cause) group.to_explain.push_back(&layer);
+  }
+  if (kinds.empty()) return group;
+  group.heading = "Weight-only: " + Count(report.weight_only_layers(), "layer");
+  for (const auto& [storage, count] : kinds) {
+    absl::StrAppend(&group.heading, ", ", kinds.size() > 1 ? absl::StrCat(count, " of ") : "",
+                    storage);
+  }
+  group.heading += "\n";
+  return group;
+}
+
 // One entry for each kind of reason and hint, told by its first layer.
-std::string SummarizeFloatLayers(const Report& report) {
-  if (report.float_layers() == 0) return "";
+std::string SummarizeLayers(const Report& report, const LayerGroup& group) {
+  if (group.to_explain.empty()) return group.heading;
   std::vector<const LayerReport*> firsts;
   using Kind = std::pair<absl::string_view, absl::string_view>;
   std::map<Kind, int> counts;
@@ -42,12 +79,12 @@ std::string SummarizeFloatLayers(const Report& report) {
     return Kind(why.code.empty() ? why.reason : why.code,
                 absl::string_view(why.hint).substr(0, why.hint.find(';')));
   };
-  for (const LayerReport& layer : report.layers) {
-    if (!layer.integer && counts[kind(layer)]++ == 0) firsts.push_back(&layer);
+  for (const LayerReport* layer : group.to_explain) {
+    if (counts[kind(*layer)]++ == 0) firsts.push_back(layer);
   }
   firsts.resize(std::min(firsts.size(), kReasonsInSummary));
 
-  std::string text = absl::StrCat("Float: ", Count(report.float_layers(), "layer"), "\n");
+  std::string text = group.heading;
   for (const LayerReport* layer : firsts) {
     const int others = counts[kind(*layer)] - 1;
     const std::string who =
@@ -56,7 +93,7 @@ std::string SummarizeFloatLayers(const Report& report) {
   }
   if (!report.hints_name_rewrites) {
     text += "  `lowbit explain` lists them all, and looks for rewrites that would lower them.\n";
-  } else if (std::ssize(firsts) < report.float_layers()) {
+  } else if (firsts.size() < group.to_explain.size()) {
     text += "  `lowbit explain` lists them all.\n";
   }
   return text;
@@ -73,9 +110,10 @@ std::string DescribeOtherOps(const Report& report) {
                     and_more(report.float_cells.front(), count), "\n");
   }
   if (report.unknown_ops.empty()) return text;
-  std::map<std::pair<bool, absl::string_view>, std::vector<const UnknownOp*>> kinds;
+  std::map<std::tuple<bool, absl::string_view, absl::string_view>, std::vector<const UnknownOp*>>
+      kinds;
   for (const UnknownOp& node : report.unknown_ops) {
-    kinds[{!node.may_hold_float_layer, node.op}].push_back(&node);
+    kinds[{!node.may_hold_float_layer, node.op, node.cause}].push_back(&node);
   }
   absl::StrAppend(&text, "Unknown: ", Count(std::ssize(report.unknown_ops), "node"),
                   ", left unchanged\n");
@@ -84,6 +122,7 @@ std::string DescribeOtherOps(const Report& report) {
     absl::StrAppend(&text, "  ", Printable(first.op), " at ",
                     and_more(first.name, std::ssize(nodes)),
                     first.may_hold_float_layer ? ": may hold a layer in float\n" : "\n");
+    if (!first.cause.empty()) absl::StrAppend(&text, "    cause: ", Printable(first.cause), "\n");
   }
   return text;
 }
@@ -153,7 +192,7 @@ std::string LayerTable(const Report& report) {
     const auto count = [&](auto member) {
       return layer.cost ? FormatCount(layer.cost->cost.*member) : "";
     };
-    rows.push_back({layer.name, layer.op, layer.integer ? "integer" : "float", LayerWidths(layer),
+    rows.push_back({layer.name, layer.op, LayerOutcome(layer), LayerWidths(layer),
                     LayerTypes(layer), SumBits(layer), count(&Cost::macs),
                     count(&Cost::bit_operations), count(&Cost::weight_bits),
                     std::string(PairSafety(layer))});
@@ -172,7 +211,9 @@ bool RunsByDefault(const Rewrite& rewrite) {
 }  // namespace
 
 std::string Summary(const Lowering& lowering) {
-  return Printable(absl::StrCat(Headline(lowering.report), SummarizeFloatLayers(lowering.report),
+  return Printable(absl::StrCat(Headline(lowering.report),
+                                SummarizeLayers(lowering.report, WeightOnlyLayers(lowering.report)),
+                                SummarizeLayers(lowering.report, FloatLayers(lowering.report)),
                                 DescribeOtherOps(lowering.report),
                                 DescribeAudit(lowering.report, kReasonsInSummary),
                                 SummarizeLossyRewrites(lowering.report.log),
@@ -184,11 +225,11 @@ std::string Summary(const Lowering& lowering) {
 std::string Explain(const Lowering& lowering) {
   const Report& report = lowering.report;
   std::string text = LayerTable(report) + RescaledTable(report) + Headline(report);
-  if (report.float_layers() > 0) {
-    absl::StrAppend(&text, "Float: ", Count(report.float_layers(), "layer"), "\n");
-  }
-  for (const LayerReport& layer : report.layers) {
-    if (!layer.integer) text += DescribeRefusal(layer.name, layer.rewrite, layer.why);
+  for (const LayerGroup& group : {WeightOnlyLayers(report), FloatLayers(report)}) {
+    text += group.heading;
+    for (const LayerReport* layer : group.to_explain) {
+      text += DescribeRefusal(layer->name, layer->rewrite, layer->why);
+    }
   }
   return text + DescribeOtherOps(report) + DescribeAudit(report, SIZE_MAX) +
          SummarizeLossyRewrites(report.log);

@@ -76,6 +76,20 @@ std::string DescribeCost(const Cost& cost) {
                       FormatBytes((cost.weight_bits + 7) / 8));
 }
 
+std::string WeightStorage(const LayerReport& layer) {
+  const auto [group, per_tensor] = *layer.weight_only;
+  return absl::StrCat(IsInteger(layer.weights) ? absl::StrCat("int", BitWidth(layer.weights))
+                                               : ToString(layer.weights),
+                      per_tensor   ? " per tensor"
+                      : group == 0 ? " per channel"
+                                   : absl::StrCat(" in groups of ", group));
+}
+
+std::string LayerOutcome(const LayerReport& layer) {
+  if (layer.weight_only) return "weight-only, " + WeightStorage(layer);
+  return layer.integer ? "integer" : "float";
+}
+
 std::string SumBits(const LayerReport& layer) {
   if (!layer.sums) return "";
   return absl::StrCat(layer.sums->bits, layer.sums->fits ? "" : " (can overflow)");

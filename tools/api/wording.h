@@ -40,6 +40,10 @@ std::string FormatCount(const std::optional<int64_t>& count);
 std::string DescribeCost(const Cost& cost);
 
 // The least width of its accumulator, such as "21". Empty if that is not known.
+// "int4 in groups of 32", for a weight-only layer.
+std::string WeightStorage(const LayerReport& layer);
+// "integer", "float", or "weight-only, " and its storage.
+std::string LayerOutcome(const LayerReport& layer);
 std::string SumBits(const LayerReport& layer);
 
 // Whether pairs of its products are safe in 16 bits. Empty unless it is u8 x i8.

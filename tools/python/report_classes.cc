@@ -33,6 +33,8 @@ void DefineLayer(nb::module_& module) {
       .def_ro("name", &LayerReport::name)
       .def_ro("op", &LayerReport::op)
       .def_ro("integer", &LayerReport::integer)
+      .def_prop_ro("weight_only",
+                   [](const LayerReport& layer) { return layer.weight_only.has_value(); })
       .def_prop_ro("input", TypeName<&LayerReport::input>)
       .def_prop_ro("weights", TypeName<&LayerReport::weights>)
       .def_prop_ro("accumulator", TypeName<&LayerReport::accumulator>)
@@ -51,6 +53,7 @@ void DefineUnknownOp(nb::module_& module) {
   nb::class_<UnknownOp>(module, "UnknownOp", "A node that lowbit only carries.")
       .def_ro("name", &UnknownOp::name)
       .def_ro("op", &UnknownOp::op)
+      .def_ro("cause", &UnknownOp::cause)
       .def_ro("may_hold_float_layer", &UnknownOp::may_hold_float_layer);
 }
 

@@ -256,6 +256,10 @@ absl::StatusOr<Slots> ModelReader::ReadNode(Context& context, NodeProto& proto, 
   Graph& graph = target.graph();
   Slots outputs;
   for (size_t i = 0; i < std::min(results.size(), proto.outputs.size()); ++i) {
+    if (results[i] == kNoValue) {
+      outputs.push_back(nullptr);
+      continue;
+    }
     const absl::string_view name = proto.outputs[i];
     graph.SetName(results[i], std::string(name));
     const TensorType& type = graph.type(results[i]);
@@ -279,9 +283,8 @@ absl::StatusOr<Values> ModelReader::ReadOp(Context& context, const NodeProto& pr
   // Ops of other domains are written back as standard ones, so they too depend on that set.
   absl::StatusOr<std::optional<Values>> results = std::nullopt;
   const auto standard = proto.domain.empty() ? opset : context.opsets.find("");
-  if (standard == context.opsets.end() || standard->second <= kNewestOpset) {
-    results = NodeReader(node, context.target, tensors_).Read();
-  }
+  const bool knows_opset = standard == context.opsets.end() || standard->second <= kNewestOpset;
+  if (knows_opset) results = NodeReader(node, context.target, tensors_).Read();
   // Models branch on shapes, so a branch that is never taken may not fit them.
   if (!results.ok() && !context.in_branch) return results.status();
   std::vector<TensorType> declared;
@@ -295,7 +298,7 @@ absl::StatusOr<Values> ModelReader::ReadOp(Context& context, const NodeProto& pr
   for (size_t i = declared.size(); i < proto.outputs.size(); ++i)
     declared.push_back(Declared(context, proto.outputs[i], node.inputs));
   return NodeReader(node, context.target, tensors_)
-      .ReadOpaque(std::move(declared), options_->formats);
+      .ReadOpaque(std::move(declared), options_->formats, knows_opset);
 }
 
 absl::Status ModelReader::ReadBodies(const Context& context, ResolvedNode& node) {

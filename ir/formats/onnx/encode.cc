@@ -6,6 +6,7 @@
 #include "lowbit/ir/formats/onnx/onnx.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -81,14 +82,18 @@ class GraphSpeller {
     for (const ValueId value : graph_.inputs(node)) {
       inputs.push_back(value == kNoValue ? kNoValue : wires_[Index(value)]);
     }
+    if (graph_.Match<Composite>(node) != nullptr) LOWBIT_RETURN_IF_ERROR(ShareBytes(inputs));
     TypePointers types;
     for (int i = 0; i < graph_.output_count(node); ++i)
       types.push_back(&graph_.type(graph_.output(node, i)));
     const size_t first_node = program_.nodes.size();
     const int first_wire = static_cast<int>(program_.wires.size());
-    LOWBIT_ASSIGN_OR_RETURN(
-        const Values results,
-        NodeWriter(program_, index_, graph_.op(node), std::move(inputs), std::move(types)).Write());
+    NodeWriter writer(program_, index_, graph_.op(node), std::move(inputs), std::move(types));
+    Values results = WriteWithPackedWeights(writer, graph_, node);
+    LOWBIT_RETURN_IF_ERROR(writer.status());
+    if (results.empty()) {
+      LOWBIT_ASSIGN_OR_RETURN(results, writer.Write());
+    }
     for (int i = 0; i < graph_.output_count(node); ++i) {
       const ValueId value = graph_.output(node, i);
       wires_[Index(value)] = results[i];
@@ -98,6 +103,23 @@ class GraphSpeller {
       wire.name = program_.Keep(graph_.name(value));
     }
     if (first_node < program_.nodes.size()) NameMainNode(node, first_node);
+    return absl::OkStatus();
+  }
+
+  // Tied weights reach two composites as the same packed bytes in two shapes, and are stored once.
+  absl::Status ShareBytes(Values& inputs) {
+    for (ValueId& input : inputs) {
+      const Operand own = input == kNoValue ? Operand() : program_.wire(input).operand;
+      const Tensor* bytes = own.constant;
+      if (bytes == nullptr || bytes->source() || bytes->element() != ElementType::kU8) continue;
+      const ValueId first =
+          packed_.try_emplace({bytes->data(), bytes->size()}, input).first->second;
+      if (*program_.wire(first).operand.type == *own.type) continue;
+      const Op reshape = Reshape{bytes->extents(), /*zero_copies=*/false};
+      LOWBIT_ASSIGN_OR_RETURN(const Values view,
+                              NodeWriter(program_, index_, reshape, {first}, {own.type}).Write());
+      input = view[0];
+    }
     return absl::OkStatus();
   }
 
@@ -136,6 +158,7 @@ class GraphSpeller {
   Program& program_;
   int index_;
   std::vector<ValueId> wires_;  // By the id of the graph's value.
+  absl::flat_hash_map<std::pair<const std::byte*, int64_t>, ValueId> packed_;
 };
 
 // Spelling leaves behind what it has tried and what it has undone.
@@ -219,6 +242,11 @@ absl::StatusOr<EncodedModel> WriteModel(const Model& model, const std::string& p
       encoded.notes = {absl::StrCat("raised the ONNX operator set from ", *source, " to ", opset,
                                     " for ", node->type)};
       continue;
+    }
+    for (const Wire& wire : program.wires) {
+      if (!wire.is_live || wire.operand.type->element != ElementType::kNF4) continue;
+      return Unsupported("value '", wire.name, "': ONNX has no type nf4, except as constants that ",
+                         "are converted or dequantized");
     }
     NoteOpenVinoOps(program, encoded.notes);
     if (const int count =

@@ -13,6 +13,7 @@
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
+#include "lowbit/ir/ops/scanning.h"
 #include "lowbit/ir/ops/slicing.h"
 
 namespace lowbit::onnx {
@@ -88,6 +89,19 @@ void Bind(Binder& b, ArgExtreme& op) {
   b.Axis(op.axis, 0);
   b.Flag("keepdims", op.keep_dims, true);
   b.Flag("select_last_index", op.last, false, 12);
+}
+
+// Sorted results are also right where any order would do.
+void Bind(Binder& b, TopK& op) {
+  bool sorted = true;
+  b.Axis(op.axis, -1);
+  b.Flag("largest", op.largest, true, 11);
+  b.Flag("sorted", sorted, true, 11);
+}
+
+void Bind(Binder& b, CumulativeSum& op) {
+  b.Flag("exclusive", op.exclusive);
+  b.Flag("reverse", op.reverse);
 }
 
 void Bind(Binder& b, Reshape& op) {
@@ -313,6 +327,9 @@ std::vector<Mapping> LayerMappings() {
       Map("ReduceMin", 1, Reduce{R::kMin}, kExtreme, kFirst, kRest),
       Map("ArgMax", 1, ArgExtreme{.largest = true}, {kFloats | kSigned | kBytes}),
       Map("ArgMin", 1, ArgExtreme{.largest = false}, {kFloats | kSigned | kBytes}),
+      Map("TopK", 10, TopK{}, {kFloats, kSigned, 11}, kFirst, kRest),
+      Map("NonZero", 9, NonZero{}, {kSigned | kBools | SetOf(kF32, kU8)}),
+      Map("CumSum", 11, CumulativeSum{}, {kSigned | SetOf(kF32, kF64)}, kFirst),
       Map("Softmax", 1, Softmax{}, kReal),
       Map("LogSoftmax", 1, Softmax{.log = true}, kReal),
       Map("LayerNormalization", 17, LayerNorm{}, kReal),

@@ -7,13 +7,12 @@
 #include "absl/strings/str_split.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/reshaping.h"
 
 namespace lowbit::onnx {
 namespace {
-
-constexpr absl::string_view kMicrosoftDomain = "com.microsoft";
 
 const ReadFunctions* ReadersOf(absl::string_view domain, int64_t opset) {
   static const ReadFunctions standard = [] {
@@ -58,7 +57,7 @@ Types TypesIn(absl::string_view words) { return absl::StrSplit(words, ' '); }
 // What is known of the first result of ops that stay opaque, so that inference goes on.
 TensorType FirstResultType(const NodeProto& node, const TensorType& x) {
   static const Types same_type = TypesIn(
-      "Acos Acosh Asin Asinh Atan Atanh BatchNormalization BiasGelu BitwiseNot Celu Cosh CumSum "
+      "Acos Acosh Asin Asinh Atan Atanh BatchNormalization BiasGelu BitwiseNot Celu Cosh "
       "Dropout FastGelu Gelu GroupNormalization Hardmax LRN LayerNormalization LpNormalization "
       "MeanVarianceNormalization QuickGelu ReverseSequence RotaryEmbedding Scatter ScatterElements "
       "ScatterND Selu Shrink Sinh SkipLayerNormalization Softsign Tan ThresholdedRelu");
@@ -249,7 +248,7 @@ absl::StatusOr<OpaqueAttribute> NodeReader::Carry(const AttributeProto& attribut
 }
 
 absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared,
-                                              const FormatRegistry* formats) {
+                                              const FormatRegistry* formats, bool knows_opset) {
   Opaque op = {.domain = std::string(proto().domain),
                .type = std::string(proto().type),
                .version = opset(),
@@ -263,9 +262,37 @@ absl::StatusOr<Values> NodeReader::ReadOpaque(std::vector<TensorType> declared,
         inferred.shape.is_static() ? inferred : Merge(inferred, op.results[0]).value_or(inferred);
   }
   LOWBIT_ASSIGN_OR_RETURN(Op mapped, ReadMapped(formats, std::move(op)));
-  Values results = Emit(std::move(mapped), inputs());
+  const auto* carried = mapped.As<Opaque>();
+  Values results = carried != nullptr && knows_opset ? EmitComposite(*carried) : Values();
+  if (results.empty()) results = Emit(std::move(mapped), inputs());
   LOWBIT_RETURN_IF_ERROR(status());
   return results;
+}
+
+Values NodeReader::EmitComposite(const Opaque& node) {
+  if (!Composite::Knows(node.domain, node.type) || !node_->bodies.empty()) return {};
+  Composite op = {node.domain, node.type, node.version, node.attributes, {}};
+  for (size_t i = 0; i < proto().outputs.size(); ++i) {
+    if (!proto().outputs[i].empty()) op.outputs.push_back(static_cast<int64_t>(i));
+  }
+  Graph& graph = target_->graph();
+  Values in = inputs();
+  // Tied weights reach one of their users through a Reshape.
+  for (ValueId& value : in) {
+    const Tensor* bytes =
+        graph.Match<Reshape>(value) ? graph.constant(graph.input(value, 0)) : nullptr;
+    if (bytes == nullptr || bytes->element() != ElementType::kU8) continue;
+    const std::optional<Ints> extents = shape(value).extents();
+    if (!extents) continue;
+    const std::string name = graph.name(graph.input(value, 0));
+    value = Constant(bytes->Reshaped(*extents));
+    if (value != kNoValue) graph.SetName(value, name);
+  }
+  if (!op.Infer(operands(in)).ok()) return {};
+  const Values results = Emit(op, in);
+  Values all(proto().outputs.size(), kNoValue);
+  for (size_t i = 0; i < results.size(); ++i) all[op.outputs[i]] = results[i];
+  return all;
 }
 
 Body NodeReader::body(absl::string_view name) {

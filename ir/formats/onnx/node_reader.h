@@ -57,9 +57,10 @@ class NodeReader final : public Builder {
 
   // The node's results. Absent if lowbit has no op for it, and then what was added is unused.
   absl::StatusOr<std::optional<Values>> Read();
-  // The node as an Opaque op, unless `formats` maps it. `declared` has one type per output.
-  absl::StatusOr<Values> ReadOpaque(std::vector<TensorType> declared,
-                                    const FormatRegistry* formats);
+  // The node as an op that `formats` maps it to, else as a Composite if lowbit knows the model's
+  // operator set, else as an Opaque op. `declared` has one type per output.
+  absl::StatusOr<Values> ReadOpaque(std::vector<TensorType> declared, const FormatRegistry* formats,
+                                    bool knows_opset);
 
   const NodeProto& proto() const { return node_->proto; }
   int64_t opset() const { return node_->opset; }
@@ -110,6 +111,8 @@ class NodeReader final : public Builder {
  private:
   absl::StatusOr<Values> AddNode(Op op, ValueSpan inputs) override;
   ValueId OrFail(const absl::StatusOr<ValueId>& value);
+  // Nothing if it is none. kNoValue stands for an output that has no name.
+  Values EmitComposite(const Opaque& node);
   void MoveAttributesToOperands();
   absl::StatusOr<OpaqueAttribute> Carry(const AttributeProto& attribute);
 

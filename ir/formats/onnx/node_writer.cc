@@ -6,6 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/indexing.h"
@@ -31,6 +32,7 @@ const WriteFunctions& Writers() {
     all.merge(QuantizerWriters());
     all.merge(ContractionWriters());
     all.emplace(&kOpClass<Opaque>, WriteOpaque);
+    all.emplace(&kOpClass<Composite>, WriteComposite);
     return all;
   }();
   return writers;
@@ -402,6 +404,7 @@ ValueId NodeWriter::Cast(ValueId value, ElementType type) {
 }
 
 bool NodeWriter::MustLookUp(ElementType type) const {
+  if (type == kNF4) return true;
   return program_->keeps_types_until < SinceOf(type) && IsTinyFloat(type) &&
          (BitWidth(type) < 8 || type == kF8E8M0);
 }

@@ -127,5 +127,9 @@ WriteFunctions StandardWriters();
 WriteFunctions QuantizerWriters();
 WriteFunctions ContractionWriters();
 Values WriteOpaque(NodeWriter& writer);
+Values WriteComposite(NodeWriter& writer);
+// Spells `node`, which `writer` is for, together with its weights. Nothing unless it has packed
+// ones whose own spelling would be slow.
+Values WriteWithPackedWeights(NodeWriter& writer, const Graph& graph, NodeId node);
 
 }  // namespace lowbit::onnx

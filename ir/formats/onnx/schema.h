@@ -88,9 +88,10 @@ constexpr ElementType ElementOf(int64_t data_type) {
   return known ? kDataTypes[data_type] : ElementType::kUnknown;
 }
 
+// 0 for a type that ONNX lacks.
 constexpr int64_t DataTypeOf(ElementType element) {
-  int64_t data_type = 0;
-  while (kDataTypes[data_type] != element) ++data_type;
+  int64_t data_type = std::ssize(kDataTypes) - 1;
+  while (data_type > 0 && kDataTypes[data_type] != element) --data_type;
   return data_type;
 }
 

@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/onnx/node_writer.h"
 #include "lowbit/ir/formats/onnx/schema.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/opaque.h"
 #include "lowbit/ir/ops/reshaping.h"
@@ -129,6 +130,20 @@ Values WriteOpaque(NodeWriter& w) {
   for (const ValueId result : results) {
     w.program().wire(result).is_declared = true;
     w.program().wire(result).is_optional = !from_openvino;
+  }
+  return results;
+}
+
+Values WriteComposite(NodeWriter& w) {
+  const auto& op = w.op<Composite>();
+  ResultTypes types;
+  for (int i = 0; i < std::ssize(op.outputs); ++i) types.push_back(w.result(i));
+  const Values all = w.AddMulti(op.AsOpaque(types), w.inputs());
+  if (!w.status().ok()) return {};
+  Values results;
+  for (const int64_t output : op.outputs) {
+    results.push_back(all[output]);
+    w.program().wire(all[output]).is_optional = false;
   }
   return results;
 }

@@ -6,7 +6,9 @@
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/packed_weights.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/packing.h"
 
 namespace lowbit::onnx {
 namespace {
@@ -46,8 +48,7 @@ ValueId Spread(NodeWriter& w, ValueId value, ValueId like) {
   const Tensor* tensor = w.constant(value);
   const std::optional<Ints> extents = shape.extents();
   if (tensor != nullptr && tensor->size() == 1 && extents) {
-    const std::vector<double> copies(ElementCount(*extents), tensor->Real(0));
-    return w.Constant(Tensor::FromReals(tensor->element(), *extents, copies));
+    return w.Constant(Repeated(*tensor, *extents));
   }
   return w.Add(Broadcast{}, {value, extents ? w.List(*extents) : w.Add(ShapeOf{}, {like})});
 }
@@ -159,6 +160,12 @@ Values WriteDequantize(NodeWriter& w) {
       codes == kI32 && (is_unknown || w.constant(storage) != nullptr) && IsAllZero(w, w.input(2));
   if ((!IsCodeType(codes) && !is_bias) || op.type == kF64 || !IsFloat(op.type))
     return w.Decomposed();
+  if (w.constant(storage) != nullptr && w.MustLookUp(codes)) {
+    if (const auto grouped = AddDequantizeByGroups(w, op, w.inputs())) return {*grouped};
+    // The scales of groups are too many to be stored in a wider type.
+    if (w.element(w.input(1)) != kF16 || w.TypeOf(w.input(1)).rank() < 3) return w.Decomposed();
+    return {w.Add(op, {storage, w.Cast(w.input(1), kF32), w.input(2)})};
+  }
   if (w.MustLookUp(codes)) return w.Decomposed();
   std::optional<LinearGrid> grid = MatchLinearGrid(w, op.blocks, codes);
   if (!grid) return w.Decomposed();

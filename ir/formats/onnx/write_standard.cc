@@ -15,7 +15,9 @@
 #include "lowbit/ir/ops/reduction.h"
 #include "lowbit/ir/ops/reshaping.h"
 #include "lowbit/ir/ops/resize.h"
+#include "lowbit/ir/ops/scanning.h"
 #include "lowbit/ir/ops/slicing.h"
+#include "lowbit/ir/packing.h"
 
 namespace lowbit::onnx {
 namespace {
@@ -39,10 +41,23 @@ Values WriteUnary(NodeWriter& w) {
   return {w.Add(kMaximum, {x, w.Scalar(type, 0)})};
 }
 
+// An IR gives the constants of a sequence its rank. ONNX Runtime finds normalizations and biases
+// only where they are scalars and lists.
+ValueId WithoutLeadingOnes(NodeWriter& w, int port) {
+  const Tensor* tensor = w.program().from_onnx ? nullptr : w.constant(w.input(port));
+  const bool is_row =
+      tensor != nullptr && tensor->rank() == 3 && tensor->extents()[2] == tensor->size();
+  if (!is_row || w.constant(w.input(1 - port)) != nullptr ||
+      w.TypeOf(w.input(1 - port)).rank() < 3) {
+    return w.input(port);
+  }
+  return w.WithRank(w.input(port), tensor->size() == 1 ? 0 : 1);
+}
+
 Values WriteBinary(NodeWriter& w) {
   const Binary::Kind kind = w.op<Binary>().kind;
-  const ValueId a = w.input(0);
-  const ValueId b = w.input(1);
+  const ValueId a = WithoutLeadingOnes(w, 0);
+  const ValueId b = WithoutLeadingOnes(w, 1);
   const ElementType type = w.element(a);
   if (kind == Binary::Kind::kPower && w.element(b) != kUnknown) {
     if (w.opset() < 12 && IsFloat(type)) return w.Mapped({a, w.ConvertTo(b, type)});
@@ -70,26 +85,14 @@ Values WriteBinary(NodeWriter& w) {
     const ValueId opposed = w.Add(Binary{Binary::Kind::kLess}, {signs, w.Scalar(type, 0)});
     return {w.Add(Where{}, {opposed, w.Add(kAdd, {r, b}), r})};
   }
-  return w.Mapped(w.inputs());
+  return w.Mapped({a, b});
 }
 
 // The codes of a packed constant pick its values from a table.
 ValueId LookedUp(NodeWriter& w, const Tensor& packed) {
   const ElementType code = BitWidth(packed.element()) == 4 ? kU4 : kU8;
-  std::vector<double> values(size_t{1} << BitWidth(code));
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto bits = static_cast<std::byte>(i);
-    values[i] = LoadReal(packed.element(), &bits, 0);
-  }
-  const absl::StatusOr<Tensor> codes =
-      packed.source()
-          ? Tensor::Lazy(code, packed.extents(), packed.source())
-          : Tensor::View(code, packed.extents(), absl::MakeSpan(packed.data(), packed.byte_size()),
-                         std::make_shared<Tensor>(packed));
-  w.Fail(codes.status());
-  if (!codes.ok()) return kNoValue;
-  const ValueId table = w.Constant(Tensor::FromReals(kF32, {std::ssize(values)}, values));
-  return w.Add(Gather{}, {table, w.Cast(w.Constant(*codes), kI32)});
+  const ValueId codes = w.Constant(Reinterpreted(packed, code, packed.extents()));
+  return w.Add(Gather{}, {w.Constant(LevelsOf(packed.element())), w.Cast(codes, kI32)});
 }
 
 Values WriteConvert(NodeWriter& w) {
@@ -104,6 +107,7 @@ Values WriteConvert(NodeWriter& w) {
             : LookedUp(w, *packed);
     return {to == kF32 ? values : w.Add(w.op(), {values})};
   }
+  if (to == kNF4) return w.Refuse("ONNX cannot round to nf4");
   // Its users then read the same values in f32.
   if (w.MustLookUp(to) && BitWidth(to) < 8)
     return {RoundToMinifloat(w, w.ConvertTo(w.input(0), kF32), to)};
@@ -421,6 +425,8 @@ Values WriteResize(NodeWriter& w) {
   return w.Mapped(op, {x, unused, scales == kNoValue ? unused : scales, sizes});
 }
 
+Values WriteTopK(NodeWriter& w) { return w.Mapped({w.input(0), w.WithRank(w.input(1), 1)}); }
+
 Values WriteIf(NodeWriter& w) {
   w.AddBody("then_branch", w.op<If>().then_body);
   w.AddBody("else_branch", w.op<If>().else_body);
@@ -470,6 +476,7 @@ WriteFunctions StandardWriters() {
       {&kOpClass<Softmax>, WriteSoftmax},
       {&kOpClass<Split>, WriteSplit},
       {&kOpClass<Squeeze>, WriteSqueeze},
+      {&kOpClass<TopK>, WriteTopK},
       {&kOpClass<Transpose>, WriteTranspose},
       {&kOpClass<Unary>, WriteUnary},
       {&kOpClass<Unsqueeze>, WriteUnsqueeze},

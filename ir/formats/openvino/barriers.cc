@@ -181,6 +181,8 @@ class Guard {
       return {.kind = Kind::kConstant,
               .packed = At(0).packed || BitWidth(from) <= (IsInteger(from) ? 16 : 8)};
     }
+    if (layer.type == "Gather" && At(0).packed && HasGroupsOfRows(Input(0)))
+      blocked_.insert({node_, 0});
     if (!holds_.quantizer && RoleOf(layer) != Role::kProduct) return {};
     if (SharesScale(0) || SharesScale(1)) Block();
     switch (RoleOf(layer)) {
@@ -203,6 +205,13 @@ class Guard {
         break;
     }
     return Block();
+  }
+
+  // A Gather keeps its table packed, and takes the groups to lie within the rows.
+  bool HasGroupsOfRows(ValueId table) const {
+    const ValueId groups = OperandOf(table, "Reshape");
+    return groups != kNoValue && graph_.shape(groups).rank() == 3 &&
+           graph_.shape(table).rank() == 2 && graph_.shape(groups)[0] != graph_.shape(table)[0];
   }
 
   // A matrix whose scale is the same along the sum, or that is scaled in blocks and then reshaped.

@@ -3,6 +3,7 @@
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/formats/openvino/onnx_equivalents.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/control_flow.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -61,8 +62,10 @@ Values ExportOpaque(const Opaque& op, const ExportCall& call) {
     const bool is_known = op.domain.empty() && op.version <= onnx::kNewestOpset;
     if (Values equivalent = is_known ? ExportEquivalent(op, call) : Values(); !equivalent.empty())
       return equivalent;
+    const std::string cause = WhyOpaque(op, call.b.operands(call.inputs));
     return call.Lacks(absl::StrCat("layer that lowbit can write for the ONNX op ", op.domain,
-                                   op.domain.empty() ? "" : ".", op.type));
+                                   op.domain.empty() ? "" : ".", op.type, cause.empty() ? "" : ": ",
+                                   cause));
   }
   Attributes attributes = op.attributes;
   for (OpaqueAttribute& attribute : attributes) {
@@ -72,6 +75,10 @@ Values ExportOpaque(const Opaque& op, const ExportCall& call) {
     *body = TranslateBody(*body->graph, call);
   }
   return call.Emit(op.type, static_cast<int>(op.version), call.inputs, std::move(attributes));
+}
+
+Values ExportComposite(const Composite& op, const ExportCall& call) {
+  return op.domain.empty() ? ExportEquivalent(op.AsOpaque(call.types), call) : Values();
 }
 
 Values ExportIf(const If& op, const ExportCall& call) {
@@ -186,6 +193,7 @@ Values ExportScan(const Scan& op, const ExportCall& call) {
 
 void AddBodyExporters(Exporters& exporters) {
   exporters.Add(ExportOpaque);
+  exporters.Add(ExportComposite);
   exporters.Add(ExportIf);
   exporters.Add(ExportLoop);
   exporters.Add(ExportScan);

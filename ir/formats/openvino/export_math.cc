@@ -10,6 +10,7 @@
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
+#include "lowbit/ir/ops/scanning.h"
 #include "lowbit/ir/ops/slicing.h"
 
 namespace lowbit::openvino {
@@ -175,6 +176,15 @@ Values ExportReduce(const Reduce& op, const ExportCall& call) {
   return EmitListed(kReduceLayers, op.kind, call, {x, axes}, {{"keep_dims", Flag(op.keep_dims)}});
 }
 
+// Of a TopK layer that prefers the first of equal elements.
+Attributes TopKAttributes(int64_t axis, bool largest) {
+  return {{"axis", axis},
+          {"mode", largest ? "max" : "min"},
+          {"sort", "value"},
+          {"index_element_type", "i64"},
+          {"stable", "true"}};
+}
+
 Values ExportArgExtreme(const ArgExtreme& op, const ExportCall& call) {
   LayerBuilder& b = call.b;
   const ValueId x = call.input(0);
@@ -194,6 +204,21 @@ Values ExportArgExtreme(const ArgExtreme& op, const ExportCall& call) {
   }
   return {b.Layer("TopK", 11, {x, one}, TopKAttributes(op.axis, op.largest),
                   {{call.element(0), call.types[0].shape}, call.types[0]})[1]};
+}
+
+Values ExportTopK(const TopK& op, const ExportCall& call) {
+  return call.Emit("TopK", 11, {call.input(0), AsScalar(call.b, call.input(1))},
+                   TopKAttributes(op.axis, op.largest));
+}
+
+Values ExportNonZero(const NonZero& /*op*/, const ExportCall& call) {
+  if (call.shape(0) == Shape()) return call.Lacks("NonZero that gives a scalar no coordinates");
+  return call.Emit("NonZero", 3, call.inputs, {{"output_type", "i64"}});
+}
+
+Values ExportCumulativeSum(const CumulativeSum& op, const ExportCall& call) {
+  return call.Emit("CumSum", 3, {call.input(0), AsScalar(call.b, call.input(1))},
+                   {{"exclusive", Flag(op.exclusive)}, {"reverse", Flag(op.reverse)}});
 }
 
 Values ExportSoftmax(const Softmax& op, const ExportCall& call) {
@@ -244,14 +269,6 @@ Values ExportWriteState(const WriteState& op, const ExportCall& call) {
 
 }  // namespace
 
-Attributes TopKAttributes(int64_t axis, bool largest) {
-  return {{"axis", axis},
-          {"mode", largest ? "max" : "min"},
-          {"sort", "value"},
-          {"index_element_type", "i64"},
-          {"stable", "true"}};
-}
-
 void AddMathExporters(Exporters& exporters) {
   exporters.Add(ExportConvert);
   exporters.Add(ExportUnary);
@@ -262,6 +279,9 @@ void AddMathExporters(Exporters& exporters) {
   exporters.Add(ExportFakeConvert);
   exporters.Add(ExportReduce);
   exporters.Add(ExportArgExtreme);
+  exporters.Add(ExportTopK);
+  exporters.Add(ExportNonZero);
+  exporters.Add(ExportCumulativeSum);
   exporters.Add(ExportSoftmax);
   exporters.Add(ExportMvn);
   exporters.Add(ExportLayerNorm);

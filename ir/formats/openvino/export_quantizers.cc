@@ -4,6 +4,7 @@
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/packed_weights.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/ir/ops/reshaping.h"
 
@@ -124,19 +125,8 @@ Values ExportQuantize(const Quantize& op, const ExportCall& call) {
 
 // Blocks get an axis of their own, which is how OpenVINO keeps such weights packed.
 Values ExportDequantize(const Dequantize& op, const ExportCall& call) {
-  const std::optional<Ints> extents = call.shape(0).extents();
-  if (op.blocks.size == 0 || !extents || call.shape(1).rank() != std::ssize(*extents)) return {};
-  const int axis = FromFront(op.blocks.axis, call.shape(0).rank());
-  if ((*extents)[axis] % op.blocks.size != 0) return {};
-  LayerBuilder& b = call.b;
-  Ints split = *extents;
-  split[axis] /= op.blocks.size;
-  split.insert(split.begin() + axis + 1, op.blocks.size);
-  Values operands = {b.Add(Reshape{split, /*zero_copies=*/false}, {call.input(0)})};
-  for (const ValueId grid : call.inputs.subspan(1)) {
-    operands.push_back(b.shape(grid).elements() == 1 ? grid : b.Add(Unsqueeze{{axis + 1}}, {grid}));
-  }
-  return {b.Add(Reshape{*extents, /*zero_copies=*/false}, {b.Add(Dequantize{op.type}, operands)})};
+  const std::optional<ValueId> grouped = AddDequantizeByGroups(call.b, op, call.inputs);
+  return grouped ? Values{*grouped} : Values();
 }
 
 }  // namespace

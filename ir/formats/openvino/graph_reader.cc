@@ -260,7 +260,7 @@ class GraphReader {
     LOWBIT_RETURN_IF_ERROR(CheckExtents(extents));
     const TensorType declared = {type, Shape(extents)};
     if (BitWidth(type) == 0) {
-      // Strings, and types that we lack such as u1 and nf4, are carried as their bytes.
+      // Strings, and types that we lack such as u1, are carried as their bytes.
       LOWBIT_ASSIGN_OR_RETURN(Tensor bytes, ViewWeights(ElementType::kU8, {size}, offset));
       return Add(Opaque{std::string(kOpenVinoDomain),
                         "Const",

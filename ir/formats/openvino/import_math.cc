@@ -4,12 +4,14 @@
 
 #include "absl/algorithm/container.h"
 #include "lowbit/ir/formats/openvino/layer.h"
+#include "lowbit/ir/formats/openvino/layer_builder.h"
 #include "lowbit/ir/ops/boundary.h"
 #include "lowbit/ir/ops/decomposition.h"
 #include "lowbit/ir/ops/expansion.h"
 #include "lowbit/ir/ops/inference.h"
 #include "lowbit/ir/ops/normalization.h"
 #include "lowbit/ir/ops/quantization.h"
+#include "lowbit/ir/ops/scanning.h"
 
 namespace lowbit::openvino {
 namespace {
@@ -199,9 +201,49 @@ Values ImportAssign(ImportCall& layer) {
   return {layer.input(0)};
 }
 
+Values ImportCumSum(ImportCall& layer) {
+  const ValueId axis = layer.has(1) ? layer.input(1) : layer.builder().Scalar(ElementType::kI64, 0);
+  return layer.Add(CumulativeSum{layer.Flag("exclusive", false), layer.Flag("reverse", false)},
+                   {layer.input(0), axis});
+}
+
+// OpenVINO takes a scalar for a list.
+Values ImportNonZero(ImportCall& layer) {
+  const std::optional<ElementType> type = layer.Element("output_type", "i64");
+  if (!type || layer.shape(0) == Shape()) return {};
+  return {layer.builder().ConvertTo(layer.Add(NonZero(), layer.inputs())[0], *type)};
+}
+
+Values ImportTopK(ImportCall& layer) {
+  const std::optional<ElementType> index_type = layer.Element("index_element_type", "i32");
+  if (!index_type) return {};
+  Builder& b = layer.builder();
+  const ValueId x = layer.input(0);
+  const bool largest = layer.Word("mode", "max") == "max";
+  const int64_t axis = layer.Int("axis");
+  Values results;
+  if (layer.Integer(1) == 1) {
+    const Reduce extreme = {largest ? Reduce::Kind::kMax : Reduce::Kind::kMin, Ints{axis}, true};
+    results = {b.Add(extreme, {x}), b.Add(ArgExtreme{largest, axis, /*keep_dims=*/true}, {x})};
+  } else if (layer.Word("sort", "value") != "index") {
+    // OpenVINO takes all elements if there are fewer than it is asked for.
+    const ValueId length = ExtentsAt(b, x, {axis});
+    const std::optional<int64_t> k = layer.Integer(1);
+    const Tensor* known = b.constant(length);
+    const ValueId count = k && known != nullptr ? b.List({std::min(*k, known->Integer(0))})
+                                                : b.Add(kMinimum, {layer.IndexList(1), length});
+    results = layer.Add(TopK{axis, largest}, {x, count});
+  }
+  if (!results.empty()) results[1] = b.ConvertTo(results[1], *index_type);
+  return results;
+}
+
 }  // namespace
 
 void AddMathImporters(Importers& importers) {
+  importers.Add("CumSum", ImportCumSum);
+  importers.Add("NonZero", ImportNonZero);
+  importers.Add("TopK", ImportTopK);
   for (const auto& unary : kUnaryLayers) {
     importers.Add(unary.type,
                   [&unary](ImportCall& layer) { return ImportUnary({unary.kind}, layer); });

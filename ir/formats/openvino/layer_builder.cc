@@ -4,7 +4,9 @@
 #include "absl/strings/match.h"
 #include "lowbit/ir/formats/openvino/copy_nodes.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/indexing.h"
 #include "lowbit/ir/ops/opaque.h"
+#include "lowbit/ir/ops/packed_weights.h"
 
 namespace lowbit::openvino {
 namespace {
@@ -13,6 +15,22 @@ bool DoesTheMainWork(const Opaque* layer) {
   return layer != nullptr &&
          (layer->type == "MatMul" || layer->type == "TopK" ||
           absl::EndsWith(layer->type, "Sequence") || absl::StrContains(layer->type, "Convolution"));
+}
+
+// OpenVINO would unpack weights that are rearranged for ONNX Runtime, so their user gets them as
+// they are stored. Nothing for any other node.
+Values AddWithStoredWeights(Builder& b, const Graph& source, NodeId node, ValueSpan inputs) {
+  const auto* product = source.Match<MatMul>(node);
+  if (product == nullptr && source.Match<Gather>(node) == nullptr) return {};
+  const int port = product != nullptr ? 1 : 0;
+  const std::optional<PackedWeights> weights =
+      PackedWeights::Match(source, source.input(node, port));
+  if (!weights || !weights->rearranged || (weights->transposed && product == nullptr)) return {};
+  Values operands(inputs.begin(), inputs.end());
+  const ValueId real = b.Add(Dequantize{weights->type, weights->blocks}, weights->AddOperands(b));
+  operands[port] = b.ConvertTo(real, b.element(inputs[port]));
+  if (!weights->transposed) return b.AddMulti(source.op(node), operands);
+  return b.AddMulti(MatMul{product->transpose_a, !product->transpose_b, product->type}, operands);
 }
 
 }  // namespace
@@ -110,7 +128,8 @@ void LayerBuilder::CopyLabels(const Graph& source, NodeId from, NodeId to) {
 
 Values LayerBuilder::InlineNode(const Graph& source, NodeId node, ValueSpan inputs) {
   const int first_new = graph_.node_capacity();
-  Values results = AddMulti(source.op(node), inputs);
+  Values results = AddWithStoredWeights(*this, source, node, inputs);
+  if (results.empty()) results = AddMulti(source.op(node), inputs);
   if (!status().ok()) {
     if (!failed_at_) failed_at_ = source.Label(node);
     return {};

@@ -109,9 +109,6 @@ class LayerBuilder final : public Builder {
 Values ExportIntegerLayer(const MatMul& op, const ExportCall& call);
 Values ExportIntegerLayer(const Convolution& op, const ExportCall& call);
 
-// Of a TopK layer that prefers the first of equal elements, as ONNX does.
-Attributes TopKAttributes(int64_t axis, bool largest);
-
 // The i64 list of the extents of `x` along `axes`, which may count from the end.
 ValueId ExtentsAt(Builder& b, ValueId x, IntSpan axes);
 

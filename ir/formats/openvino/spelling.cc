@@ -28,6 +28,7 @@ constexpr TypeSpelling kTypes[] = {
     {ElementType::kU32, "u32", "U32"},
     {ElementType::kU64, "u64", "U64"},
     {ElementType::kF4E2M1, "f4e2m1", "F4E2M1"},
+    {ElementType::kNF4, "nf4", "NF4"},
     {ElementType::kF8E4M3, "f8e4m3", "F8E4M3"},
     {ElementType::kF8E5M2, "f8e5m2", "F8E5M2"},
     {ElementType::kF8E8M0, "f8e8m0", "F8E8M0"},

@@ -60,7 +60,8 @@ ValueId AddFlipped(Patch& patch, ValueId weights, const Ints& extents, int64_t g
 // The transposes then fold into constant weights.
 absl::StatusOr<Outcome> SeparateTransposes(const RuleContext& context, NodeId node) {
   const Graph& graph = context.graph;
-  // A runtime keeps weights packed only if they go straight into a MatMul.
+  // A runtime keeps weights packed only if they go straight into a MatMul. The writer leaves it to
+  // transpose those in blocks, which are many, and shared ones, which would be stored twice.
   const auto* packed = graph.Match<Dequantize>(graph.input(node, 1));
   if (packed != nullptr && graph.constant(graph.input(graph.input(node, 1), 0)) == nullptr)
     packed = nullptr;
@@ -68,7 +69,9 @@ absl::StatusOr<Outcome> SeparateTransposes(const RuleContext& context, NodeId no
     return packed != nullptr && packed->blocks.size != 0 ? DecomposeNode(context, node) : NoMatch{};
   }
   const MatMul& op = *graph.Match<MatMul>(node);
-  if ((!IsInteger(graph.element(graph.input(node, 0))) && packed == nullptr) ||
+  const bool moves_weights =
+      packed != nullptr && packed->blocks.size == 0 && graph.sole_user(graph.input(node, 1));
+  if ((!IsInteger(graph.element(graph.input(node, 0))) && !moves_weights) ||
       !(op.transpose_a || op.transpose_b)) {
     return NoMatch{};
   }

@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "lowbit/ir/ops/boundary.h"
+#include "lowbit/ir/ops/composite.h"
 #include "lowbit/ir/ops/elementwise.h"
 #include "lowbit/ir/ops/quantization.h"
 #include "lowbit/passes/lowering/families.h"
@@ -84,6 +85,7 @@ class Widener {
   bool ComputesInHalf(NodeId node) const {
     const Op& op = graph_.op(node);
     if (!op.pure() || graph_.inputs(node).empty() || !op.bodies().empty()) return false;
+    if (op.As<Composite>() != nullptr) return false;  // It stays as its runtime has it.
     const ValueId input = graph_.inputs(node)[0];
     const bool gives_half =
         graph_.output_count(node) > 0 && graph_.element(graph_.output(node)) == kHalf;

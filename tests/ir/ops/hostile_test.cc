@@ -7,6 +7,8 @@
 #include "lowbit/ir/formats/text/text.h"
 #include "lowbit/ir/op_registry.h"
 #include "lowbit/ir/ops/inference.h"
+#include "lowbit/ir/ops/scanning.h"
+#include "lowbit/ir/ops/thresholds.h"
 #include "lowbit/ir/patch.h"
 #include "lowbit/passes/quantization/layer.h"
 #include "lowbit/passes/quantization/param.h"
@@ -122,7 +124,12 @@ void CheckComputed(const Graph& graph, NodeId node, const Tensors& operands,
   const absl::StatusOr<Tensors> results = evaluator.Apply(graph.op(node), operands);
   EXPECT_FALSE(absl::IsInternal(results.status())) << results.status();
   for (int i = 0; results.ok() && i < graph.output_count(node); ++i) {
-    EXPECT_EQ(ToString((*results)[i].type()), ToString(graph.type(graph.output(node, i))));
+    const TensorType& inferred = graph.type(graph.output(node, i));
+    if (graph.op(node).As<NonZero>()) {  // Its values decide its extent.
+      EXPECT_TRUE(Describes(inferred, (*results)[i].type()));
+    } else {
+      EXPECT_EQ(ToString((*results)[i].type()), ToString(inferred));
+    }
   }
 }
 
@@ -142,7 +149,9 @@ bool Try(const Op& op, Random& random, const Evaluator& evaluator) {
     CheckMoveAndDecompose(graph, *exact);
     CheckComputed(graph, *exact, operands, evaluator);
     // Shapes that fit only when a dynamic extent is 0 count as mistakes.
-    EXPECT_TRUE(blurred.ok() || operands[0].size() == 0) << blurred.status();
+    // The number of thresholds decides the codes, so it must be known.
+    EXPECT_TRUE(blurred.ok() || operands[0].size() == 0 || op.As<MultiThreshold>())
+        << blurred.status();
     for (int i = 0; blurred.ok() && i < graph.output_count(*exact); ++i) {
       EXPECT_TRUE(
           Describes(graph.type(graph.output(*blurred, i)), graph.type(graph.output(*exact, i))));

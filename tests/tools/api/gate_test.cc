@@ -28,6 +28,25 @@ std::string OneOp(const char* domain, const char* type, const char* in, const ch
                       type, "\", version=1, results=[", out, "[2]]} @odd return %y }");
 }
 
+TEST(Verdict, WeightOnlyLayersAreCountedApartAndFailTheGate) {
+  const Lowering lowering = Gate(R"(graph(%x: f32[1,2,16]) {
+    %a = composite(%x, u8[1,2,4]{1, 2, 3, 4, 5, 6, 7, 8}, f32[2]{1, 2}) {domain="com.microsoft", type="MatMulNBits", attributes=[K=16, N=1, block_size=8]}
+    %w = dequantize(i8[1,2]{3, 4}, f32[2]{1, 2})
+    %b = matmul(%a, %w)
+    %y = composite(%b, %b, %b) {domain="com.microsoft", type="MultiHeadAttention", attributes=[num_heads=1]}
+    return %y })");
+  EXPECT_THAT(lowering.rejection, HasSubstr("4 of 4"));
+  EXPECT_THAT(Summary(lowering), HasSubstr("Weight-only: 2 layers, 1 of int4 in groups of 8, 1 of "
+                                           "int8 per channel\nFloat: 2 layers\n"));
+  EXPECT_THAT(Explain(lowering), HasSubstr("weight-only, int4 in groups of 8"));
+  EXPECT_THAT(Explain(lowering), HasSubstr("y/product2: it lies within a MultiHeadAttention"));
+}
+
+TEST(Verdict, AnUnsupportedFormIsCarriedWithItsCause) {
+  EXPECT_THAT(Summary(Gate(OneOp("com.microsoft", "MatMulNBits", "f32", "f32"))),
+              HasSubstr("cause: its attribute 'N' is 0 or missing"));
+}
+
 TEST(Verdict, TermsThatCancelInHalfAreComparedInFull) {
   ASSERT_OK_AND_ASSIGN(Graph graph, ParseGraph(R"(graph(%q: u8[64]) {
     %x = dequantize(%q, f16{0.0313}) {type=f16}

@@ -95,12 +95,11 @@ TEST(OpenVinoReaderTest, WritesAnUnknownLayerBackUnchanged) {
   const IrFiles files =
       Edited({{R"(type="Multiply" version="opset1">)",
                R"(type="Mine" version="extension"><data k="1, 2"/><more a="b"/>)"},
-              {R"(element_type="f16")", R"(element_type="nf4")"}});
+              {R"(element_type="f16")", R"(element_type="u1")"}});
   ASSERT_OK_AND_ASSIGN(const Model model, files.Read());
   ASSERT_OK_AND_ASSIGN(const IrFiles written, WriteIr(model));
-  for (const char* kept :
-       {R"(type="Mine" version="extension")", R"(<data k="1, 2")", R"(<more a="b")",
-        R"(element_type="nf4" shape="" offset="0" size="2")"}) {
+  for (const char* kept : {R"(type="Mine" version="extension")", R"(<data k="1, 2")",
+                           R"(<more a="b")", R"(element_type="u1" shape="" offset="0" size="2")"}) {
     EXPECT_THAT(written.xml, HasSubstr(kept));
   }
   EXPECT_EQ(written.weights, files.weights.substr(1));

@@ -219,8 +219,6 @@ TEST(OpenVinoWriterTest, OnnxOpsWithATwinComeBackAsOnnxOps) {
   for (
       const absl::string_view op :
       {R"((%x) {type="Tan", version=13, results=[f32[2,3,4]]})",
-       R"((%x, i64{1}) {type="CumSum", version=13, attributes=[exclusive=1, reverse=0], results=[f32[2,3,4]]})",
-       R"((%x) {type="Einsum", version=13, attributes=[equation="ijk->ik"], results=[f32[2,4]]})",
        R"((%x) {type="LRN", version=13, attributes=[alpha=0.5, beta=0.25, bias=2.0, size=3], results=[f32[2,3,4]]})"}) {
     ASSERT_OK_AND_ASSIGN(const IrFiles files,
                          WriteIr(GraphOf({"%x: f32[2,3,4]", absl::StrCat("%y = opaque", op)})));
