@@ -118,7 +118,7 @@ absl::StatusOr<Op> Op::Edited(absl::FunctionRef<absl::Status(const FieldList&)> 
 std::vector<Body> Op::bodies() const {
   std::vector<Body> bodies;
 
-  ForEachBody(fields(), [&](Body& body) { bodies.push_back(body); });
+  if (!class_->flat) ForEachBody(fields(), [&](Body& body) { bodies.push_back(body); });
   return bodies;
 }
 

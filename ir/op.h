@@ -150,6 +150,7 @@ struct OpClass {
   Traits (*traits)(const void*);
   std::optional<Interval> (*bound)(const void*, const RangeQuery&);
   bool pure;
+  bool flat;  // Whether the struct is too plain to hold a body.
 };
 
 template <OpStruct T>
@@ -210,6 +211,7 @@ constexpr OpClass MakeOpClass() {
     };
   }
   result.pure = !requires { T::kPure; };
+  result.flat = std::is_trivially_copyable_v<T>;
   return result;
 }
 

@@ -15,9 +15,11 @@ constexpr int kMaxThreads = 256;
 // Several ranges a thread even out their speeds.
 constexpr int64_t kRangesPerThread = 8;
 
+}  // namespace
+
 // The caller takes ranges too, and waits only for those that others have begun. So nested calls
 // cannot deadlock, and a worker that comes late finds nothing to do.
-struct Job {
+struct ThreadPool::Job {
   Job(int64_t count, int64_t length, absl::FunctionRef<void(int64_t, int64_t)> work)
       : count(count),
         length(length),
@@ -37,8 +39,6 @@ struct Job {
   std::atomic<int64_t> next = 0;
   std::atomic<int> left;
 };
-
-}  // namespace
 
 class ThreadPool::Workers {
  public:

@@ -21,6 +21,7 @@ class ThreadPool {
   void ParallelFor(int64_t count, int64_t grain, absl::FunctionRef<void(int64_t, int64_t)> work);
 
  private:
+  struct Job;
   class Workers;
 
   int threads_;

@@ -25,13 +25,20 @@
 namespace lowbit {
 namespace {
 
+// In the order of ForEachNodeWithin.
+std::vector<std::string> LabelsOfProducts(const Graph& lowered) {
+  std::vector<std::string> labels;
+  ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
+    if (IsContraction(graph.op(node))) labels.push_back(graph.Label(node));
+  });
+  return labels;
+}
+
 // Tells the user's layers from the products that rewrites add, which they name "LAYER/ROLE".
 class LayerNames {
  public:
-  LayerNames(const Graph& lowered, const PassLog& log) {
-    ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
-      if (IsContraction(graph.op(node))) products_.insert(graph.Label(node));
-    });
+  LayerNames(absl::Span<const std::string> products, const PassLog& log)
+      : products_(products.begin(), products.end()) {
     for (const PassLog::Applied& applied : log.applied) {
       if (applied.rewrite == "split-contraction") split_.insert(applied.node);
       if (applied.rewrite == "multiply-to-depthwise" ||
@@ -72,23 +79,20 @@ class LayerNames {
   absl::flat_hash_set<absl::string_view> refused_;
 };
 
-// For each product in the order of ForEachNodeWithin, the position of its layer in the report, or
-// -1.
-std::vector<int> PlaceProducts(const Graph& lowered, const LayerNames& names) {
+// For each product, the position of its layer in the report, or -1.
+std::vector<int> PlaceProducts(absl::Span<const std::string> products, const LayerNames& names) {
   std::vector<int> places;
   absl::flat_hash_map<std::string, int> wholes;
   int count = 0;
-  ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
-    if (!IsContraction(graph.op(node))) return;
-    const std::string name = graph.Label(node);
+  for (const std::string& name : products) {
     const std::string whole = names.Whole(name);
     if (names.IsHelper(name)) {
       places.push_back(-1);
-      return;
+      continue;
     }
     places.push_back(whole == name ? count : wholes.try_emplace(whole, count).first->second);
     count = std::max(count, places.back() + 1);
-  });
+  }
   return places;
 }
 
@@ -250,8 +254,9 @@ Report MakeReport(const Graph& whole, const Target& target, PassLog log) {
                    .saturates_pairs = target.saturates_pairs,
                    .accumulator_bits = target.accumulator_bits};
   report.integer_only = AuditIntegers(lowered, target, report.log);
-  const LayerNames names(lowered, report.log);
-  const std::vector<int> places = PlaceProducts(lowered, names);
+  const std::vector<std::string> products = LabelsOfProducts(lowered);
+  const LayerNames names(products, report.log);
+  const std::vector<int> places = PlaceProducts(products, names);
   auto next_place = places.begin();
   const Refusals refusals = RefusalsToLower(report.log);
   ForEachNodeWithin(lowered, [&](const Graph& graph, NodeId node) {
@@ -289,7 +294,8 @@ Report MakeReport(const Graph& whole, const Target& target, PassLog log) {
 void AddAccumulators(const Graph& whole, const Evaluator& evaluator, Report& report) {
   const std::optional<Graph> open = WithoutComposites(whole);
   const Graph& lowered = open ? *open : whole;
-  const std::vector<int> places = PlaceProducts(lowered, LayerNames(lowered, report.log));
+  const std::vector<std::string> products = LabelsOfProducts(lowered);
+  const std::vector<int> places = PlaceProducts(products, LayerNames(products, report.log));
   std::vector<ProductFacts> facts;
   CollectFacts(lowered, Ranges(lowered, evaluator), places, report, facts);
   int filled = 0;

@@ -110,6 +110,10 @@ void Ranges::Forget(NodeId node) {
 }
 
 Ranges::Fact Ranges::Get(ValueId value, Depth depth) const {
+  // Most codes come straight from a quantizer, and that is quicker to see than to remember.
+  if (depth == kCodes && PortsFollowed(graph_->producer(value), depth) == PortMask()) {
+    return OfWholeNumbers(value, depth);
+  }
   auto& facts = facts_[depth];
   if (const auto known = facts.find(value); known != facts.end()) return known->second;
   for (Values pending = {value}; !pending.empty();) {
