@@ -121,7 +121,9 @@ void Converter::Plan(const Loops& loops, ElementType hub, bool saturate) {
   if (from_bits_ < 8) {
     add(from_ == kNF4 ? UnpackNormalFloats : loops.unpack, PackedEncoding(from_, false));
   }
-  if (hub != kI32 || from_bits_ > 8 || to_bits_ > 8 || to_ == kBool) {
+  if (hub == kI32 && from_bits_ <= 8 && to_ == kI16 && from_ != kBool) {
+    add_cast(from_, to_);
+  } else if (hub != kI32 || from_bits_ > 8 || to_bits_ > 8 || to_ == kBool) {
     const Encoding* from_format = FloatEncoding(from_, false);
     const Encoding* to_format = FloatEncoding(to_, saturate);
     from_format ? add(loops.widen_float, from_format) : add_cast(from_ == kNF4 ? kF32 : from_, hub);

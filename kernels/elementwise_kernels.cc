@@ -78,6 +78,7 @@ ElementType VectorType(Binary::Kind kind, ElementType type) {
   if (IsFloat(type)) return RealType(type);
   const bool wraps = kind == kAdd.kind || kind == kSubtract.kind || kind == kMultiply.kind;
   if (BitWidth(type) <= 8 && (wraps || !IsSigned(type))) return kU8;
+  if (type == kI16) return kI16;
   return BitWidth(type) <= 32 && (wraps || type != kU32) ? kI32 : ScalarType(type);
 }
 

@@ -91,8 +91,7 @@ using MapLoop = void (*)(const Stream* in, const MapOptions& options, void* out,
 
 using CastLoop = void (*)(const void* in, const Encoding& encoding, void* out, int64_t count);
 
-// Row-major matrices, with strides in elements. b and c are aligned for their type, and their rows
-// have room for whole blocks.
+// Row-major matrices, with strides in elements. The rows of b and c have room for whole blocks.
 struct Product {
   int64_t rows;
   int64_t columns;
@@ -118,10 +117,11 @@ struct ExponentTally {
 struct Loops {
   const char* name;
 
-  // Null unless `type` is a float, or the function is simple arithmetic of u8 or i32.
+  // Null unless `type` is a float, or the function is simple arithmetic of u8, i16 or i32.
   MapLoop (*find_map)(Function function, Native type);
 
-  // Null unless one of the types is f32 or i32. Floats saturate when they become integers.
+  // Null unless one of the types is f32 or i32, or a byte becomes i16. Floats saturate when they
+  // become integers.
   CastLoop (*find_cast)(Native from, Native to);
   CastLoop widen_float;   // To f32, from a byte or two each.
   CastLoop narrow_float;  // The inverse.
@@ -146,8 +146,11 @@ struct Loops {
   // These round each product and add them in order, so no cut into blocks changes a bit.
   ProductLoop multiply_f32;
   ProductLoop multiply_f64;
-  // Eigen's GEMM, whose order depends on the processor: for aligned f32 whose sums are exact.
-  ProductLoop multiply_exact;
+  // The elements of a and b are pairs of i16, whose dot products wrap in the i32 of c.
+  ProductLoop multiply_pairs;
+  // Interleaves each two rows of i16 into one of pairs. Rows have `stride` elements, in whole
+  // blocks.
+  void (*pair_rows)(const void* in, int64_t pairs, int64_t stride, void* out);
 };
 
 // The loops that this processor can run, fastest first. Null past the last.

@@ -13,8 +13,7 @@ namespace {
 
 using enum ElementType;
 
-// Blocks of a, b and the sums fit a core's second-level cache together. 256 products of 8-bit
-// factors also sum exactly in f32.
+// Blocks of a, b and the sums fit a core's second-level cache together.
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kBlockRows = 264;
@@ -47,12 +46,15 @@ absl::StatusOr<double> Magnitude(const Evaluator& evaluator, const Tensor& tenso
 
 void MultiplyIntegers(const Product& product) {
   for (int64_t i = 0; i < product.rows; ++i) {
-    uint64_t* sums = static_cast<uint64_t*>(product.c) + i * product.c_stride;
-    if (!product.accumulate) std::fill_n(sums, product.columns, 0);
+    const int64_t first = i * product.c_stride;
+    for (int64_t j = 0; j < product.columns && !product.accumulate; ++j)
+      StoreAt<uint64_t>(product.c, first + j, 0);
     for (int64_t k = 0; k < product.depth; ++k) {
       const auto factor = LoadAt<uint64_t>(product.a, i * product.a_stride + k);
-      const uint64_t* row = static_cast<const uint64_t*>(product.b) + k * product.b_stride;
-      for (int64_t j = 0; j < product.columns; ++j) sums[j] += factor * row[j];
+      for (int64_t j = 0; j < product.columns; ++j) {
+        const uint64_t term = factor * LoadAt<uint64_t>(product.b, k * product.b_stride + j);
+        StoreAt(product.c, first + j, LoadAt<uint64_t>(product.c, first + j) + term);
+      }
     }
   }
 }
@@ -65,6 +67,7 @@ class Multiplier {
         products_(products),
         factor_width_(WidthOf(products.arithmetic.factor)),
         sum_width_(WidthOf(products.arithmetic.sum)),
+        paired_(products.arithmetic.factor == kI16),
         to_sum_(loops, products.arithmetic.factor, products.arithmetic.sum),
         add_(BinaryFormula(loops, kAdd.kind, products.arithmetic.sum).loop) {}
 
@@ -72,17 +75,22 @@ class Multiplier {
   void Compute(const Block& block, std::byte* out) {
     // An odd number of cache lines spreads the rows over the cache.
     stride_ = (DivideUp(block.columns, kLoopBlock) | 1) * kLoopBlock;
+    // Fewer columns leave room for longer pieces of a's rows, which are quicker to read.
+    depth_ = kBlockDepth * (paired_ ? std::clamp<int64_t>(kBlockColumns / stride_, 1, 4) : 1);
+    const bool by_slices = !paired_ && !to_sum_.copies();
+    if (!by_slices && products_.depth > 0 && !products_.bias && block.columns % kLoopBlock == 0) {
+      for (int64_t k = 0; k < products_.depth; k += depth_) {
+        MultiplySlice(block, k, out, products_.columns, k > 0);
+      }
+      return;
+    }
     const int64_t size = block.rows * stride_;
     std::byte* sums = sums_.Reserve(size * sum_width_);
-    if (!to_sum_.copies() || products_.depth == 0) std::memset(sums, 0, size * sum_width_);
-    for (int64_t k = 0; k < products_.depth; k += kBlockDepth) {
-      if (to_sum_.copies()) {
-        MultiplySlice(block, k, sums, k > 0);
-      } else {
-        std::byte* slice = slice_.Reserve(size * factor_width_);
-        MultiplySlice(block, k, slice, false);
-        AddSlice(block, slice, sums);
-      }
+    if (by_slices || products_.depth == 0) std::memset(sums, 0, size * sum_width_);
+    for (int64_t k = 0; k < products_.depth; k += depth_) {
+      std::byte* slice = by_slices ? slice_.Reserve(size * factor_width_) : sums;
+      MultiplySlice(block, k, slice, stride_, k > 0 && !by_slices);
+      if (by_slices) AddSlice(block, slice, sums);
     }
     for (int64_t i = 0; i < block.rows; ++i) {
       StoreRow(block, i, sums + i * stride_ * sum_width_, out + i * products_.columns * sum_width_);
@@ -94,31 +102,39 @@ class Multiplier {
     alignas(64) std::byte bytes[kBlockColumns * sizeof(double)];
   };
 
-  ProductLoop Loop(const Block& block) const {
+  ProductLoop Loop() const {
+    if (paired_) return loops_.multiply_pairs;
     if (products_.arithmetic.factor == kI64) return MultiplyIntegers;
-    if (products_.arithmetic.factor == kF64) return loops_.multiply_f64;
-    // Eigen's GEMM does not earn back its packing on a few rows.
-    return to_sum_.copies() || block.rows < kLazyRows ? loops_.multiply_f32 : loops_.multiply_exact;
+    return products_.arithmetic.factor == kF64 ? loops_.multiply_f64 : loops_.multiply_f32;
   }
 
-  void MultiplySlice(const Block& block, int64_t k, std::byte* out, bool accumulate) {
-    const int64_t depth = std::min(kBlockDepth, products_.depth - k);
-    std::byte* b = b_.Reserve(depth * stride_ * factor_width_);
+  void MultiplySlice(const Block& block, int64_t k, std::byte* out, int64_t out_stride,
+                     bool accumulate) {
+    const int64_t depth = std::min(depth_, products_.depth - k);
+    const int64_t step = paired_ ? 2 : 1;
+    const int64_t padded = RoundUp(depth, step);
+    const int64_t row_bytes = stride_ * factor_width_;
+    std::byte* b = b_.Reserve(padded * row_bytes);
     // Stale bytes in the padding could be subnormal numbers, which are slow.
-    if (k == 0 && block.columns % kLoopBlock != 0)
-      std::memset(b, 0, depth * stride_ * factor_width_);
+    if (!paired_ && k == 0 && block.columns % kLoopBlock != 0) std::memset(b, 0, depth * row_bytes);
     products_.b->Read({block.product, k, depth, block.column, block.columns}, b, stride_);
+    if (paired_) {
+      std::memset(b + depth * row_bytes, 0, (padded - depth) * row_bytes);
+      std::byte* pairs = slice_.Reserve(padded * row_bytes);
+      loops_.pair_rows(b, padded / 2, stride_, pairs);
+      b = pairs;
+    }
 
     const Block a_block = {block.product, block.row, block.rows, k, depth};
-    const std::byte* a = to_sum_.copies() ? products_.a->Find(a_block) : nullptr;
-    const int64_t a_stride = a ? products_.depth : depth;
+    const std::byte* a = products_.depth % step == 0 ? products_.a->Find(a_block) : nullptr;
+    const int64_t a_stride = a ? products_.depth : padded;
     if (!a) {
-      std::byte* copy = a_.Reserve(block.rows * depth * factor_width_);
-      products_.a->Read(a_block, copy, depth);
+      std::byte* copy = a_.Reserve(block.rows * padded * factor_width_);
+      products_.a->Read(a_block, copy, padded);
       a = copy;
     }
-    Loop(block)(
-        {block.rows, block.columns, depth, a, a_stride, b, stride_, out, stride_, accumulate});
+    Loop()({block.rows, block.columns, padded / step, a, a_stride / step, b, stride_, out,
+            out_stride, accumulate});
   }
 
   void AddSlice(const Block& block, const std::byte* slice, std::byte* sums) const {
@@ -150,9 +166,11 @@ class Multiplier {
   const Products& products_;
   int factor_width_;
   int sum_width_;
+  bool paired_;  // Whether the loop takes two steps of the sum at once.
   Converter to_sum_;
   MapLoop add_;
   int64_t stride_ = 0;  // Of the rows of b_, slice_ and sums_.
+  int64_t depth_ = 0;   // Of a slice.
   Scratch a_;
   Scratch b_;
   Scratch slice_;
@@ -217,8 +235,9 @@ absl::StatusOr<Arithmetic> ChooseArithmetic(const Evaluator& evaluator, const Te
   }
   LOWBIT_ASSIGN_OR_RETURN(const double a_magnitude, Magnitude(evaluator, a, a_zero));
   LOWBIT_ASSIGN_OR_RETURN(const double b_magnitude, Magnitude(evaluator, b, b_zero));
+  if (std::max(a_magnitude, b_magnitude) <= INT16_MAX && BitWidth(result) <= 32)
+    return Arithmetic{kI16, kI32};
   const double block_sum = a_magnitude * b_magnitude * kBlockDepth;
-  if (block_sum <= 0x1p24) return Arithmetic{kF32, BitWidth(result) <= 32 ? kI32 : kI64};
   return Arithmetic{block_sum < 0x1p53 ? kF64 : kI64, kI64};
 }
 

@@ -7,9 +7,10 @@
 
 namespace lowbit {
 
-// How a contraction is computed. Integers are multiplied as floats, in blocks too short to round.
+// How a contraction is computed. Integers too wide for i16 are multiplied as f64, in blocks too
+// short to round, or else as i64.
 struct Arithmetic {
-  ElementType factor;  // f32, f64 or i64.
+  ElementType factor;  // f32, f64, i16 or i64.
   ElementType sum;     // The same, or for integers i32 or i64.
 };
 

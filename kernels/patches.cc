@@ -38,6 +38,12 @@ int64_t LineOf(const WindowAxes& axes, bool transposed, int64_t tap, int64_t lin
   return start;
 }
 
+template <typename T>
+void CopyEvery(int64_t step, const std::byte* __restrict in, int64_t count,
+               std::byte* __restrict out) {
+  for (int64_t i = 0; i < count; ++i) StoreAt(out, i, LoadAt<T>(in, i * step));
+}
+
 }  // namespace
 
 Patches::Patches(const Evaluator& evaluator, Tensor x, int64_t channels, const WindowAxes& axes,
@@ -97,21 +103,27 @@ void Patches::Read(const Block& block, std::byte* out, int64_t stride) const {
   const Plan* plans = &plans_[block.column / block_width_ * taps_];
   WithWidth(WidthOf(x_.element()), [&, step = step_]<typename T>(T) {
     constexpr int64_t kWidth = sizeof(T);
+    int64_t tap = block.row % taps_;
+    int64_t channel = block.product * channels_ + block.row / taps_;
     for (int64_t i = 0; i < block.rows; ++i) {
-      const Plan& plan = plans[(block.row + i) % taps_];
-      const int64_t channel = block.product * channels_ + (block.row + i) / taps_;
+      const Plan& plan = plans[tap];
       std::byte* row = out + i * stride * kWidth;
       for (const Run run : plan.runs) {
         const std::byte* source = x_.data() + (channel * positions_ + run.source) * kWidth;
+        std::byte* target = row + run.column * kWidth;
         if (step == 1 && run.count > 1) {
-          std::memcpy(row + run.column * kWidth, source, run.count * kWidth);
-          continue;
-        }
-        for (int64_t j = 0; j < run.count; ++j) {
-          StoreAt(row, run.column + j, LoadAt<T>(source, j * step));
+          std::memcpy(target, source, run.count * kWidth);
+        } else if (step == 2) {
+          CopyEvery<T>(2, source, run.count, target);  // A known step lets the compiler vectorize.
+        } else {
+          CopyEvery<T>(step, source, run.count, target);
         }
       }
       for (const int16_t column : plan.padding) StoreAt(row, column, T{0});
+      if (++tap == taps_) {
+        tap = 0;
+        ++channel;
+      }
     }
   });
 }

@@ -1,6 +1,5 @@
 #include "lowbit/kernels/saturating_product.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <vector>
 
@@ -9,14 +8,17 @@
 namespace lowbit {
 namespace {
 
-// An f32 holds such a sum and one more product exactly.
+// An f32 holds such a sum exactly, and any product that does not saturate it.
 constexpr int kMostBitsInF32 = 24;
 constexpr int64_t kDepthAtOnce = 64;
 
-void AddSaturating(float a, const float* b, int64_t count, int bits, float* sums) {
+void AddSaturating(int16_t a, const int16_t* b, int64_t count, int bits, float* sums) {
   const auto half = static_cast<float>(1 << (bits - 1));
-  Eigen::Map<Eigen::ArrayXf> all(sums, count);
-  all = (all + a * Eigen::Map<const Eigen::ArrayXf>(b, count)).max(-half).min(half - 1);
+  for (int64_t i = 0; i < count; ++i) {
+    const float sum = sums[i] + static_cast<float>(a * b[i]);
+    const float raised = sum > -half ? sum : -half;
+    sums[i] = raised < half - 1 ? raised : half - 1;
+  }
 }
 
 template <typename Factor>
@@ -67,9 +69,9 @@ absl::StatusOr<Tensor> SumInOrder(const Evaluator& evaluator, const Products& p,
 
 absl::StatusOr<Tensor> MultiplySaturating(const Evaluator& evaluator, const Products& products,
                                           int bits) {
-  if (products.arithmetic.factor == ElementType::kF32) {
-    return bits <= kMostBitsInF32 ? SumInOrder<float, float>(evaluator, products, bits)
-                                  : SumInOrder<float, int64_t>(evaluator, products, bits);
+  if (products.arithmetic.factor == ElementType::kI16) {
+    return bits <= kMostBitsInF32 ? SumInOrder<int16_t, float>(evaluator, products, bits)
+                                  : SumInOrder<int16_t, int64_t>(evaluator, products, bits);
   }
   return products.arithmetic.factor == ElementType::kF64
              ? SumInOrder<double, int64_t>(evaluator, products, bits)

@@ -83,6 +83,8 @@ CastLoop FindCast(Native from, Native to) {
   if (from == Native::kF32) return CastFrom<float>(to);
   if (from == Native::kI32) return CastFrom<int32_t>(to);
   if (to == Native::kF32) return CastTo<float>(from);
+  if (to == Native::kI16 && from == Native::kU8) return Cast<uint8_t, int16_t>;
+  if (to == Native::kI16 && from == Native::kI8) return Cast<int8_t, int16_t>;
   return to == Native::kI32 ? CastTo<int32_t>(from) : nullptr;
 }
 
@@ -198,7 +200,8 @@ constinit const Loops kLoops = {
     .tally_exponents = TallyExponents,
     .multiply_f32 = MultiplyF32,
     .multiply_f64 = MultiplyF64,
-    .multiply_exact = MultiplyExact,
+    .multiply_pairs = MultiplyPairs,
+    .pair_rows = PairRows,
 };
 
 }  // namespace lowbit::LOWBIT_ISA

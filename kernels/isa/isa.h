@@ -27,7 +27,8 @@ ExponentTally TallyExponents(const double* values, int64_t count, int least);
 
 void MultiplyF32(const Product& product);
 void MultiplyF64(const Product& product);
-void MultiplyExact(const Product& product);
+void MultiplyPairs(const Product& product);
+void PairRows(const void* in, int64_t pairs, int64_t stride, void* out);
 
 extern const Loops kLoops;
 

@@ -307,6 +307,8 @@ MapLoop FindMap(Function function, Native type) {
       return FloatLoops<double>::Find(function);
     case Native::kU8:
       return IntegerLoops<uint8_t>::Find(function);
+    case Native::kI16:
+      return IntegerLoops<int16_t>::Find(function);
     case Native::kI32:
       return IntegerLoops<int32_t>::Find(function);
     default:

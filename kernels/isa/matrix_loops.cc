@@ -1,47 +1,90 @@
 // Products of blocks that fit a core's cache.
-#include <Eigen/Core>
-
 #include "lowbit/kernels/isa/isa.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-namespace ei = Eigen::internal;
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <typename T>
+struct Lanes {
+  using Vector [[gnu::vector_size(kVectorBytes)]] = T;
+};
+
+// Each lane holds two i16, or a sum that wraps.
+using Pairs = Lanes<uint32_t>::Vector;
+
+// The dot product of the pairs in each lane.
+Pairs Times(Pairs a, Pairs b) {
+#if defined(__AVX512F__)
+  return Pairs(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+#elif defined(__AVX2__)
+  return Pairs(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+#elif defined(__x86_64__)
+  return Pairs(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#elif defined(__aarch64__)
+  const auto x = int16x8_t(a);
+  const auto y = int16x8_t(b);
+  return Pairs(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+#else
+  using Signed = Lanes<int32_t>::Vector;
+  return Pairs((Signed(a << 16) >> 16) * (Signed(b << 16) >> 16)) +
+         Pairs((Signed(a) >> 16) * (Signed(b) >> 16));
+#endif
+}
+
+template <typename Vector>
+Vector Times(Vector a, Vector b) {
+  return a * b;
+}
 
 template <typename T>
 struct OrderedProduct {
-  using P = typename ei::packet_traits<T>::type;
-  static constexpr int64_t kLanes = ei::packet_traits<T>::size;
-  // Six rows of this many packets fill the registers.
-  static constexpr int kWide = sizeof(P) == 64 ? 4 : 2;
+  using Vector = typename Lanes<T>::Vector;
+  static constexpr int64_t kLanes = kVectorBytes / sizeof(T);
+  // Six rows of this many vectors fill the registers.
+  static constexpr int kWide = kVectorBytes == 64 ? 4 : 2;
 
-  template <int kRows, int kPackets>
+  template <int kRows, int kVectors>
   static void Tile(const Product& product, int64_t row, int64_t column) {
+    constexpr int64_t kWidth = sizeof(T);
     const int64_t a_stride = product.a_stride;
-    const char* a = static_cast<const char*>(product.a) + row * a_stride * int64_t{sizeof(T)};
-    const T* b = static_cast<const T*>(product.b) + column;
-    T* c = static_cast<T*>(product.c) + row * product.c_stride + column;
+    const int64_t b_stride = product.b_stride * kWidth;
+    const int64_t c_stride = product.c_stride * kWidth;
+    const char* a = static_cast<const char*>(product.a) + row * a_stride * kWidth;
+    const char* b = static_cast<const char*>(product.b) + column * kWidth;
+    char* c = static_cast<char*>(product.c) + row * c_stride + column * kWidth;
     const auto each = [](auto visit) {
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 8
-        for (int j = 0; j < kPackets; ++j) visit(i, j);
+        for (int j = 0; j < kVectors; ++j) visit(i, j);
       }
     };
-    const int64_t c_stride = product.c_stride;
-    P sums[kRows][kPackets];
+    Vector sums[kRows][kVectors];
     each([&](int i, int j) {
-      sums[i][j] =
-          product.accumulate ? ei::ploadu<P>(c + i * c_stride + j * kLanes) : ei::pset1<P>(0);
+      sums[i][j] = product.accumulate ? LoadAt<Vector>(c + i * c_stride, j) : Vector{};
     });
     for (int64_t k = 0; k < product.depth; ++k) {
       each([&](int i, int j) {
-        const P term = ei::pmul(ei::pset1<P>(LoadAt<T>(a, i * a_stride + k)),
-                                ei::ploadu<P>(b + k * product.b_stride + j * kLanes));
-        sums[i][j] = ei::padd(sums[i][j], term);
+        // Taking away 0 fills the lanes, and keeps the sign of a zero.
+        const Vector factor = LoadAt<T>(a, i * a_stride + k) - Vector{};
+        sums[i][j] += Times(factor, LoadAt<Vector>(b + k * b_stride, j));
       });
     }
-    each([&](int i, int j) { ei::pstoreu(c + i * c_stride + j * kLanes, sums[i][j]); });
+    each([&](int i, int j) { StoreAt(c + i * c_stride, j, sums[i][j]); });
   }
 
   template <int kRows>
@@ -65,21 +108,18 @@ struct OrderedProduct {
 
 void MultiplyF32(const Product& product) { OrderedProduct<float>::Multiply(product); }
 void MultiplyF64(const Product& product) { OrderedProduct<double>::Multiply(product); }
+void MultiplyPairs(const Product& product) { OrderedProduct<uint32_t>::Multiply(product); }
 
-void MultiplyExact(const Product& product) {
-  using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  using Stride = Eigen::OuterStride<>;
-  using Input = Eigen::Map<const Matrix, Eigen::Unaligned, Stride>;
-  // Eigen is slow on columns that do not fill a packet.
-  const int64_t columns = (product.columns + kLoopBlock - 1) / kLoopBlock * kLoopBlock;
-  const Input a(static_cast<const float*>(product.a), product.rows, product.depth,
-                Stride(product.a_stride));
-  const Input b(static_cast<const float*>(product.b), product.depth, columns,
-                Stride(product.b_stride));
-  Eigen::Map<Matrix, Eigen::Unaligned, Stride> c(static_cast<float*>(product.c), product.rows,
-                                                 columns, Stride(product.c_stride));
-  if (!product.accumulate) c.setZero();
-  c.noalias() += a * b;
+void PairRows(const void* __restrict in, int64_t pairs, int64_t stride, void* __restrict out) {
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    for (int64_t column = 0; column < stride; column += kLoopBlock) {
+      for (int64_t i = column; i < column + kLoopBlock; ++i) {
+        const uint32_t first = LoadAt<uint16_t>(in, 2 * pair * stride + i);
+        const uint32_t second = LoadAt<uint16_t>(in, (2 * pair + 1) * stride + i);
+        StoreAt(out, pair * stride + i, first | second << 16);
+      }
+    }
+  }
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -40,6 +40,7 @@ struct Plan {
 };
 
 // Profiles that the built-in ones do not cover.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 constexpr absl::string_view kOtherTargets[] = {
     R"({"version": 1, "name": "short", "base": "thresholds", "accumulator_bits": 12, )"
     R"("overflow": "saturate"})",
@@ -52,6 +53,7 @@ constexpr absl::string_view kOtherTargets[] = {
     R"({"version": 1, "name": "fp8", "base": "generic", "ops": [{"names": ["matmul", "convolution"], )"
     R"("ports": [{"types": ["u8", "f8e4m3", "f8e5m2"]}, {"types": ["i8", "f8e4m3"]}]}]})",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 // Rebuilds `graph` with `replacement` in place of `value`, and with just `output` if there is one.
 // A new input stands in for kNoValue.

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "lowbit/ir/formats/onnx/schema.h"
 #include "lowbit/ir/graph.h"
 

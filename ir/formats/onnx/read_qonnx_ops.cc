@@ -180,7 +180,7 @@ ValueId WithDatatype(Builder& builder, ValueId input, absl::string_view datatype
   }
   Quantize op = QuantizerOfWidth(bits, is_signed, /*narrow=*/unit);
   const ValueId scale = builder.Scalar(real, std::exp2(whole_bits - bits));
-  return builder.Add(Dequantize{}, {builder.Add(std::move(op), {input, scale}), scale});
+  return builder.Add(Dequantize{}, {builder.Add(op, {input, scale}), scale});
 }
 
 }  // namespace lowbit::onnx
