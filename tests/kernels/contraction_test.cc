@@ -72,6 +72,21 @@ TEST(MatMul, SumsIntegersExactlyBeyondThePrecisionOfFloats) {
   EXPECT_EQ(ApplyEverywhere(MatMul{}, {large, large}).Integer(0), 4611686014132420609);
 }
 
+// Odd and even depths over several slices, rows that are whole blocks, and sums that wrap.
+TEST(MatMul, MultipliesPairsOfShortIntegers) {
+  for (const int64_t depth : {1, 2, 257, 1030}) {
+    for (const int64_t columns : {1, 32, 275}) {
+      EXPECT_TRUE(MultipliesAs<int64_t>({.type = kI32},
+                                        UniformTensor(kI16, {7, depth}, -32767, 32767),
+                                        UniformTensor(kI8, {depth, columns}, -60, 60)))
+          << depth << " by " << columns;
+    }
+  }
+  const Tensor large = Tensor::FromIntegers(kI16, {3}, {32767, 32767, 32767});
+  EXPECT_EQ(ApplyEverywhere(MatMul{.type = kI32}, {large, large}).Integer(0),
+            3LL * 32767 * 32767 - (1LL << 32));
+}
+
 // Visits every pair of an input or output position and a tap, as the definition reads.
 std::vector<double> ConvolveSlowly(const Convolution& op, const Tensors& in, const Ints& extents) {
   const Tensor& x = in[0];
