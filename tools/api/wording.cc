@@ -66,7 +66,8 @@ std::string LayerWidths(const LayerReport& layer) {
 std::string FormatCount(const std::optional<int64_t>& count) {
   if (!count) return "?";
   std::string digits = absl::StrCat(*count);
-  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3) digits.insert(place, ",");
+  for (auto place = std::ssize(digits) - 3; place > 0; place -= 3)
+    digits.insert(digits.begin() + place, ',');
   return digits;
 }
 
