@@ -232,7 +232,7 @@ std::optional<Choice> ChooseType(const PortProfile& profile, ElementType stored,
 
 // The part of `zero` that the op subtracts, given the range of its zero points.
 Param ZeroOnOp(const Layer& layer, int port, const Param& zero, const PortProfile& profile,
-               const Interval& room) {
+               const Interval& room, bool sums_reals) {
   if (profile.zero_points == ZeroPoints::kNone) return 0;
   const bool any = profile.zero_points == ZeroPoints::kAny;
   // Integer kernels take one zero point for each channel, row or column, and none for a batch.
@@ -242,7 +242,8 @@ Param ZeroOnOp(const Layer& layer, int port, const Param& zero, const PortProfil
   const bool shape_fits =
       zero.is_scalar() || (profile.zero_point_granularity != Granularity::kPerTensor &&
                            !per_batch && !layer.AxisVaryingInSum(port, zero));
-  if (shape_fits && (any || (zero.IsIntegral() && room.Contains(zero.Hull())))) return zero;
+  const bool value_fits = zero.IsIntegral() ? any || room.Contains(zero.Hull()) : any && sums_reals;
+  if (shape_fits && value_fits) return zero;
   // Any element will do, and one from the middle avoids the zero points of a padded border.
   double common = zero.values()[zero.size() / 2];
   // But a remote one would drown the rows with small codes when the correction cancels it in f32.
@@ -323,7 +324,10 @@ OrDeclined<LayerOperand> FitOperand(const RuleContext& context, const Layer& lay
   if (!choice) return DeclineType(context, layer, port, profile, operand.range);
 
   if (operand.runtime_zero == kNoValue) {
-    operand.zero = ZeroOnOp(layer, port, zero + choice->offset, profile, choice->type.range());
+    const bool sums_reals =
+        !context.target.update_precisions || IsFloat(context.target.accumulator);
+    operand.zero =
+        ZeroOnOp(layer, port, zero + choice->offset, profile, choice->type.range(), sums_reals);
     operand.excess = zero + choice->offset - operand.zero;
   }
   if (context.target.update_precisions) {
