@@ -97,6 +97,7 @@ absl::Status Patch::Decompose(NodeId node) {
   size_t main = first;
   while (main + 1 < nodes_.size() && !IsContraction(nodes_[main].node.op)) ++main;
   Inherit(node, nodes_[main]);
+  if (IsContraction(nodes_[main].node.op)) nodes_[main].notes.name = graph_->Label(node);
   for (size_t later = main + 1, count = 1; later < nodes_.size(); ++later) {
     if (!IsContraction(nodes_[later].node.op)) continue;
     nodes_[later].notes.name = absl::StrCat(graph_->Label(node), kLaterProduct, ++count);
