@@ -233,9 +233,11 @@ std::vector<Recoding> LikelyRecodings(const Checkpoint& reference, const Checkpo
     return {};
   }
   std::vector<Recoding> recodings;
+  // A table may reach neither end of its type, so signed codes may also just start at 0.
   for (const Recoding& recoding :
        {Recoding{1, b.high - a.high}, Recoding{1, b.low - a.low}, Recoding{1, 0}, Recoding{1, 128},
-        Recoding{1, -128}, Recoding{-1, b.low + a.high}, Recoding{-1, b.high + a.low}}) {
+        Recoding{1, -128}, Recoding{1, -a.low}, Recoding{-1, b.low + a.high},
+        Recoding{-1, b.high + a.low}}) {
     if (absl::c_linear_search(recodings, recoding)) continue;
     // Where the limits hardly overlap, anything would agree.
     const double overlap = Width(Common(Recoded(a, recoding), b));

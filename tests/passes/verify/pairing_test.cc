@@ -132,6 +132,29 @@ TEST(Verify, FindsAGrossFaultEarlyInADeepNetworkWithoutNames) {
   }
 }
 
+// The table's codes reach neither end of the four bits that it stores unsigned.
+TEST(Verify, PairsATableOfSignedCodesThatStartAtZero) {
+  ASSERT_OK_AND_ASSIGN(const Graph original, ParseGraph(R"(graph(%x: f32[400]) {
+  %a = quantize(%x, f32{0.02433684}, u8{113})
+  %b = dequantize(%a, f32{0.02433684}, u8{113})
+  %c = sigmoid(%b)
+  %d = quantize(%c, f32{0.06883788}, i4{-8}) {type=i4}
+  %e = dequantize(%d, f32{0.06883788}, i4{-8})
+  %f = subtract(%e, f32{-0.395712})
+  %g = quantize(%f, f32{0.005483557}, u8{0})
+  %h = dequantize(%g, f32{0.005483557})
+  %i = divide(%h, f32{-1.877266})
+  %j = quantize(%i, f32{0.0023670297}, u8{255})
+  %y = dequantize(%j, f32{0.0023670297}, u8{255})
+  return %y
+})"));
+  const Lowered lowered = Lower(original, "integer-only");
+  ASSERT_OK_AND_ASSIGN(const Verification result,
+                       Verify(original, lowered.graph, Evaluator(), {.steps = 1}));
+  EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
+  EXPECT_EQ(result.total().allowed, 0) << ToString(result);
+}
+
 // The clamp makes all codes equal, and f16 rounds their real value across a tie.
 TEST(Verify, DoesNotTakeATieOfEqualCodesForAShift) {
   constexpr absl::string_view kHalf = R"(graph(%x: f32[200]) {
