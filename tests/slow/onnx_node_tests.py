@@ -33,7 +33,7 @@ NO_RUNTIME = "no runtime"
 DISPUTED = {
     "test_averagepool_3d_*_include_pad_is_1_ceil_mode_is_True": "expects the overhang to count",
     "test_logsoftmax_small_*_float16_*_expanded*": "expects f16 ops not to round",
-    "test_attention_4d_causal_bf16_expanded": "expects the reference's own bf16 arithmetic",
+    "test_attention_4d_*_bf16*": "expects the reference's own bf16 arithmetic",
     "test_flexattention_*": "the reference hides outer constants from a body",
 }
 Runtime = Callable[[onnx.ModelProto, dict[str, Any]], list[Any]]
