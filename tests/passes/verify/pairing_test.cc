@@ -150,7 +150,7 @@ TEST(Verify, PairsATableOfSignedCodesThatStartAtZero) {
 })"));
   const Lowered lowered = Lower(original, "integer-only");
   ASSERT_OK_AND_ASSIGN(const Verification result,
-                       Verify(original, lowered.graph, Evaluator(), {.steps = 1}));
+                       Verify(original, lowered.graph, Evaluator(), {.allowed_steps = 1}));
   EXPECT_EQ(result.verdict(), kPassed) << ToString(result);
   EXPECT_EQ(result.total().allowed, 0) << ToString(result);
 }
