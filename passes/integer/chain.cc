@@ -168,7 +168,9 @@ ValueId Chain::Hinge() const {
   if (turning.size() != 1) return kNoValue;
   // A positive factor passes through such an op, so it is linear on each side of 0.
   const bool bends = graph_->op(turning[0]).traits().homogeneous;
-  return bends && !Varies(graph_->input(turning[0], 1)) ? graph_->input(turning[0], 0) : kNoValue;
+  const ValueSpan inputs = graph_->inputs(graph_->producer(turning[0]));
+  const auto varies = [&](ValueId value) { return Varies(value); };
+  return bends && absl::c_none_of(inputs.subspan(1), varies) ? inputs[0] : kNoValue;
 }
 
 absl::StatusOr<Ints> Chain::Evaluate(absl::Span<const Tensor> lists, ValueId hinge) const {
