@@ -233,10 +233,11 @@ std::vector<Recoding> LikelyRecodings(const Checkpoint& reference, const Checkpo
     return {};
   }
   std::vector<Recoding> recodings;
-  // A table may reach neither end of its type, so signed codes may also just start at 0.
+  // A table may reach neither end of its type, so its limits do not show that it drops the sign.
+  const double to_unsigned = a.low < 0 ? std::exp2(std::ceil(std::log2(-a.low))) : 0;
   for (const Recoding& recoding :
        {Recoding{1, b.high - a.high}, Recoding{1, b.low - a.low}, Recoding{1, 0}, Recoding{1, 128},
-        Recoding{1, -128}, Recoding{1, -a.low}, Recoding{-1, b.low + a.high},
+        Recoding{1, -128}, Recoding{1, to_unsigned}, Recoding{-1, b.low + a.high},
         Recoding{-1, b.high + a.low}}) {
     if (absl::c_linear_search(recodings, recoding)) continue;
     // Where the limits hardly overlap, anything would agree.
