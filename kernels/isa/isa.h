@@ -8,6 +8,14 @@ namespace lowbit::LOWBIT_ISA {
 
 inline constexpr int64_t kCacheLine = 64;
 
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
 // Asks for the line at `data + offset`, which may lie outside the array. GCC drops a call that
 // only prefetches, unless it is inlined first.
 [[gnu::always_inline]] inline void Prefetch(const void* data, int64_t offset) {

@@ -10,14 +10,6 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-#if defined(__AVX512F__)
-constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-constexpr int kVectorBytes = 32;
-#else
-constexpr int kVectorBytes = 16;
-#endif
-
 template <typename T>
 struct Lanes {
   using Vector [[gnu::vector_size(kVectorBytes)]] = T;

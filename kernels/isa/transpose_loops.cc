@@ -13,14 +13,7 @@ namespace lowbit::LOWBIT_ISA {
 namespace {
 
 constexpr int64_t kLaneBytes = 16;
-
-#ifdef __AVX512F__
-constexpr int64_t kMostLanes = 4;
-#elif defined(__AVX2__)
-constexpr int64_t kMostLanes = 2;
-#else
-constexpr int64_t kMostLanes = 1;
-#endif
+constexpr int64_t kMostLanes = kVectorBytes / kLaneBytes;
 
 // Strides are in bytes.
 struct Planes {
